@@ -1,0 +1,1 @@
+"""Compiled kernels. This is the only package that imports Numba."""
