@@ -6,6 +6,7 @@ from typing import Any
 # Names load on first use, so that `import nearkin` pays for neither Numba nor scikit-learn.
 _HOMES = {
     "Index": "index",
+    "edit": "loading",
     "load": "loading",
     "BallTree": "estimators",
     "KDTree": "estimators",
