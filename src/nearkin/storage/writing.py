@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.storage.atomic import replacing
 from nearkin.storage.layout import (
     ALIGNMENT,
     BLOCK_BYTES,
@@ -19,7 +20,6 @@ from nearkin.storage.layout import (
     VERSION,
     Prefix,
 )
-from nearkin.storage.replacing import replacing
 
 Place = list[str | int]
 

@@ -82,7 +82,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 os.fsync(file.fileno())
             draft.replace(target)
         except OSError as error:
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+            if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+                error.filename = os.fspath(path)
+            raise
         finally:
             draft.unlink(missing_ok=True)
         _sync_folder(target.parent)
