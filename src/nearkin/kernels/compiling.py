@@ -11,7 +11,10 @@ from typing import Any
 
 import numba
 from numba.core import caching
-from numba.core.registry import cpu_target
+from numba.core.ccallback import CFunc
+from numba.extending import overload
+
+from nearkin.kernels.target import CPU, FEATURES, TRIPLE
 
 # Kernels allocate nothing, so they can do without reference counts, which are atomic and slow.
 # There is no fast-math: what a kernel says is what it computes, on every machine.
@@ -25,8 +28,8 @@ def _cache_folder() -> Path | None:
 
     Numba's own cache would miss an edit to a callee in another file.
     """
-    target = cpu_target.target_context.codegen().magic_tuple()
-    digest = hashlib.sha256(repr((target, numba.__version__, sys.version, os.getenv("NUMBA_BOUNDSCHECK"))).encode())
+    settings = TRIPLE, CPU, FEATURES, numba.__version__, sys.version, os.getenv("NUMBA_BOUNDSCHECK")
+    digest = hashlib.sha256(repr(settings).encode())
     for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     user_cache = Path(os.getenv("XDG_CACHE_HOME") or "~/.cache").expanduser()
@@ -84,3 +87,26 @@ def step(function: Callable[..., Any]) -> Any:
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call, and that is too large to copy into each caller."""
     return numba.njit(**_OPTIONS, **_UNCALLABLE_FROM_PYTHON)(function)
+
+
+@cache
+def callback(function: Callable[..., Any], *argument_types: Any) -> Any:
+    """Compile a function that kernels call by its `address`, so that they need no copy for each version of it."""
+    compiled: Any = CFunc(function, (argument_types, numba.void), {}, _OPTIONS)
+    if _cache_folder():
+        compiled._cache = _Cache(function)
+    compiled.compile()
+    return compiled
+
+
+def by_first_argument(versions: dict[type, Callable[..., Any]]) -> Any:
+    """A step that is one of several, chosen at compile time by the named tuple that comes first."""
+
+    def chosen(*_: Any) -> Any:
+        raise TypeError("only kernels can call this")
+
+    def version(first: Any, *_: Any) -> Any:
+        return versions[first.instance_class]
+
+    overload(chosen, jit_options={**_OPTIONS, "forceinline": True}, strict=False)(version)
+    return chosen

@@ -1,0 +1,74 @@
+"""A small vector type for Numba, so that SIMD kernels read as plain Python. All LLVM IR is in here.
+
+A `Vec` holds a fixed number of lanes, and LLVM spreads it over whatever registers the CPU has. A `Tile`
+is one `Vec` for each of a few queries. Arithmetic is lane by lane and never reordered or fused; numbers
+broadcast to a `Vec`, and a `Vec` to a `Tile`. A comparison gives a bit per lane, in a uint64.
+"""
+
+from nearkin.kernels.vector.arithmetic import (
+    bit_count,
+    compress,
+    convert,
+    differs,
+    lane_max,
+    lane_min,
+    lane_numbers,
+    lane_sum,
+    lowest_bit,
+    maximum,
+    minimum,
+    multiply_add,
+    nearest_integer,
+    reinterpret,
+    shift_in,
+    square_root,
+)
+from nearkin.kernels.vector.memory import (
+    HALF,
+    as_pointer,
+    call,
+    load,
+    load_first,
+    local_array,
+    prefetch,
+    spread,
+    store,
+    store_first,
+    widen,
+)
+from nearkin.kernels.vector.packed import absolute_differences, dot4
+from nearkin.kernels.vector.types import splat, tile_of
+
+__all__ = [
+    "HALF",
+    "absolute_differences",
+    "as_pointer",
+    "bit_count",
+    "call",
+    "compress",
+    "convert",
+    "differs",
+    "dot4",
+    "lane_max",
+    "lane_min",
+    "lane_numbers",
+    "lane_sum",
+    "load",
+    "load_first",
+    "local_array",
+    "lowest_bit",
+    "maximum",
+    "minimum",
+    "multiply_add",
+    "nearest_integer",
+    "prefetch",
+    "reinterpret",
+    "shift_in",
+    "splat",
+    "spread",
+    "square_root",
+    "store",
+    "store_first",
+    "tile_of",
+    "widen",
+]

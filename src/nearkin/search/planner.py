@@ -1,0 +1,27 @@
+"""Choosing and building the structure that searches a run of rows."""
+
+from typing import Any, NamedTuple
+
+from nearkin.metrics import Metric
+from nearkin.search.contract import Nearest, Scope, Within
+from nearkin.search.pairwise import untuned_structure
+
+ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
+
+
+class Plan(NamedTuple):
+    algorithm: str
+    reason: str
+
+
+class Segment:
+    def __init__(self, rows: Any, metric: Metric, algorithm: str, eager: bool = True) -> None:
+        self.rows = rows
+        self.plan = Plan("brute", "this metric is measured pair by pair")
+        self._structure = untuned_structure(rows, metric)
+
+    def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
+        return self._structure.nearest(queries, k, scope, n_jobs)
+
+    def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None) -> Within:
+        return self._structure.within(queries, radii, scope, n_jobs)
