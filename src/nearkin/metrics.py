@@ -120,7 +120,7 @@ def resolve_metric(
     params: Mapping[str, Any] | None = None,
     feature_weights: Any = None,
 ) -> Metric:
-    """Settle a metric. `p` matters to Minkowski alone; `feature_weights` act as if they multiplied the columns."""
+    """Settle a metric. `p` matters to Minkowski alone; `feature_weights` multiply the columns."""
     params = {key: value for key, value in (params or {}).items() if value is not None}
     weights = None if feature_weights is None else _per_column(feature_weights, "feature_weights")
     if callable(metric):

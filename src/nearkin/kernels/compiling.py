@@ -91,7 +91,7 @@ def routine(function: Callable[..., Any]) -> Any:
 
 @cache
 def callback(function: Callable[..., Any], *argument_types: Any) -> Any:
-    """Compile a function that kernels call by its `address`, so that they need no copy for each version of it."""
+    """Compile a function that kernels call by its `address`, so that one kernel serves all its versions."""
     compiled: Any = CFunc(function, (argument_types, numba.void), {}, _OPTIONS)
     if _cache_folder():
         compiled._cache = _Cache(function)

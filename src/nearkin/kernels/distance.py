@@ -22,6 +22,7 @@ from nearkin.kernels.vector import (
     load,
     local_array,
     maximum,
+    part,
     prefetch,
     splat,
     store,
@@ -204,7 +205,7 @@ def _distance(formula: int, p: float, row: Any, query: Any, factors: Any) -> Any
         return _haversine(row, query)
     width, squares = len(row), 0.0
     for axis in range(width if formula == MAHALANOBIS else 1):
-        total, along = splat(0.0, LANES), factors[axis * width : (axis + 1) * width]
+        total, along = splat(0.0, LANES), part(factors, axis * width, min(width, len(factors)))
         for column in range(0, width, LANES):
             gaps = _gaps(row, query, along, column)
             total += abs(gaps) if formula == MANHATTAN else differs(gaps, 0.0) if formula == HAMMING else gaps
@@ -216,9 +217,9 @@ def _distance(formula: int, p: float, row: Any, query: Any, factors: Any) -> Any
 
 def _measure(ruler: Any, rows_at: Any, query_at: Any, picks: Any, out: Any, count: int) -> None:
     width, formula = ruler.width, ruler.formula
-    rows, query = numba.carray(rows_at, (ruler.height, width)), numba.carray(query_at, width)
+    rows, query = part(rows_at, 0, ruler.height * width), part(query_at, 0, width)
     factor_count = 0 if ruler.factors == 0 else width * width if formula == MAHALANOBIS else width
-    factors = numba.carray(as_pointer(ruler.factors, np.float64), factor_count)
+    factors = part(as_pointer(ruler.factors, np.float64), 0, factor_count)
     # Rows are fetched about a kilobyte ahead of their turn.
     ahead, line = 1 + 1024 // (width * rows.itemsize + 48), 64 // rows.itemsize
     for turn in range(-min(ahead, count), count):
@@ -227,4 +228,4 @@ def _measure(ruler: Any, rows_at: Any, query_at: Any, picks: Any, out: Any, coun
             for column in range(0, min(width, 16 * line), line):
                 prefetch(rows, picks[coming] * width + column)
         if turn >= 0:
-            out[turn] = _distance(formula, ruler.p, rows[picks[turn]], query, factors)
+            out[turn] = _distance(formula, ruler.p, part(rows, picks[turn] * width, width), query, factors)

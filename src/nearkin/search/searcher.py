@@ -14,7 +14,7 @@ from nearkin.search.contract import EVERY_ROW, Nearest, Scope, Within
 from nearkin.search.merging import chain_within, merge_nearest, merge_within, renumbered
 from nearkin.search.planner import ALGORITHMS, Plan, Segment
 
-# A segment joins the one before it unless that is this much larger, so there are few and each row moves rarely.
+# A segment joins the one before unless that is this much larger: there are few, and a row moves rarely.
 _SEGMENT_RATIO = 8
 _SMALL_SEGMENT_VALUES = 1 << 13
 

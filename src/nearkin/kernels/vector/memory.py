@@ -150,30 +150,49 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.int64), emit
 
 
+def _as_array(context: Any, builder: Any, kind: Any, data: Any, size: Any) -> Any:
+    itemsize = I64(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+    array = context.make_array(kind)(context, builder)
+    return populate_array(array, data, [size], [itemsize], itemsize, meminfo=None)._getvalue()
+
+
 @intrinsic(prefer_literal=True)
 def local_array(_: Any, size: Any, dtype: Any) -> Any:
     """An uninitialised array on the stack, which lives until the calling function returns."""
     kind = types.Array(dtype.dtype, 1, "C")
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
-        element = context.get_data_type(kind.dtype)
         with builder.goto_entry_block():
-            data = builder.alloca(element, size=size.literal_value)
+            data = builder.alloca(context.get_data_type(kind.dtype), size=size.literal_value)
         data.align = 64
-        itemsize = I64(context.get_abi_sizeof(element))
-        array = context.make_array(kind)(context, builder)
-        populate_array(array, data, [I64(size.literal_value)], [itemsize], itemsize, meminfo=None)
-        return array._getvalue()
+        return _as_array(context, builder, kind, data, I64(size.literal_value))
 
     return kind(size, dtype), emit
 
 
 @intrinsic
+def part(_: Any, source: Any, offset: Any, size: Any) -> Any:
+    """`size` elements of an array, or from a pointer, as a flat array. It compiles to less than a slice."""
+    kind = types.Array(source.dtype, 1, "C")
+
+    def emit(context: Any, builder: Any, _: Any, values: Sequence[Any]) -> Any:
+        if isinstance(source, types.CPointer):
+            data = builder.gep(values[0], [values[1]])
+        else:
+            data = _address(context, builder, source, *values)
+        return _as_array(context, builder, kind, data, values[2])
+
+    return kind(source, types.int64, types.int64), emit
+
+
+@intrinsic
 def as_pointer(_: Any, address: Any, dtype: Any) -> Any:
     pointer = types.CPointer(dtype.dtype)
-    return pointer(types.int64, dtype), lambda context, builder, _, values: builder.inttoptr(
-        values[0], context.get_value_type(pointer)
-    )
+
+    def emit(context: Any, builder: Any, _: Any, values: Sequence[Any]) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(pointer))
+
+    return pointer(types.int64, dtype), emit
 
 
 @intrinsic
