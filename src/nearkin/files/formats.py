@@ -1,0 +1,244 @@
+"""Each format as a header and blocks of cells, named by position, with their line numbers."""
+
+import csv
+import io
+import json
+import re
+import zipfile
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import IO, Any, NamedTuple
+
+import polars as pl
+
+from nearkin.files.layout import (
+    HEADER_WITHIN,
+    find_header,
+    grid_of,
+    listed,
+    plain,
+    trimmed,
+    without_empty_rows,
+    without_total,
+)
+from nearkin.files.options import LINE, BadFile, ReadOptions, quoted
+
+BLOCK_CELLS = 400_000
+SEPARATORS = ",;\t|"
+LARGEST_WORKBOOK = 2 << 30  # bytes, unpacked
+
+
+class Sheet(NamedTuple):
+    header: list[str]
+    blocks: Iterator[pl.DataFrame]
+    separator: str | None = None
+    counted_in: str = "line"
+    height: int | None = None
+
+
+class Request(NamedTuple):
+    expected: Collection[str]
+    options: ReadOptions
+    note: Callable[[str], None]
+
+
+def open_sheet(stream: io.BufferedReader, request: Request) -> Sheet:
+    """Tell the format from the first bytes, which serves standard input and misnamed files alike."""
+    start = stream.peek(256)
+    if start.startswith(b"PAR1"):
+        return _parquet(_seekable(stream))
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return _workbook(_seekable(stream), request)
+    encoding = request.options.encoding
+    text = io.TextIOWrapper(stream, "utf-8-sig" if plain(encoding) == "utf8" else encoding, newline="")
+    with _text_errors(encoding):
+        top = list(islice(text, HEADER_WITHIN))
+    if any("\0" in line for line in top[:1]):
+        raise BadFile("this is not a table in text. If it was saved as Unicode text, pass --encoding utf-16.")
+    is_json = re.search(r'(?m)^\s*(\[\s*)?\{\s*"[^"]', "".join(top[:3]))
+    return _json_lines(top, text, request) if is_json else _delimited(top, text, request)
+
+
+def _seekable(stream: io.BufferedReader) -> IO[bytes]:
+    return stream if stream.seekable() else io.BytesIO(stream.read())
+
+
+def _block_rows(width: int) -> int:
+    return max(100, BLOCK_CELLS // max(width, 8))
+
+
+@contextmanager
+def _text_errors(encoding: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise BadFile(
+            f"this is not {encoding.upper()} text. Save it as CSV UTF-8, "
+            "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+        ) from None
+
+
+def _delimited(top: list[str], rest: Iterator[str], request: Request) -> Sheet:
+    def sample(separator: str) -> list[list[str]]:
+        try:
+            return list(csv.reader(top, delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            return []
+
+    headers = {separator: find_header(sample(separator), request.expected) for separator in SEPARATORS}
+    separator = max(SEPARATORS, key=lambda each: headers[each][:3])
+    if not headers[separator].width:
+        raise BadFile("the file is empty, or is not a table.")
+    header, *below = sample(separator)[headers[separator].position :]
+    while not header[-1].strip() and not any("".join(row[len(header) - 1 :]).strip() for row in below):
+        header.pop()
+
+    def blocks() -> Iterator[pl.DataFrame]:
+        lines = chain(top, rest)
+        lenient = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        for _ in range(headers[separator].position + 1):
+            next(lenient)
+        # Strict, because otherwise a quote that is never closed swallows the rows after it.
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        above = lenient.line_num
+        while True:
+            rows, starts = [], [above + reader.line_num + 1]
+            with _text_errors(request.options.encoding):
+                try:
+                    for row in islice(reader, _block_rows(len(header))):
+                        rows.append(row)
+                        starts.append(above + reader.line_num + 1)
+                except csv.Error as error:
+                    raise BadFile(
+                        f"a cell's quotation marks do not pair up, or it is too long ({error}).", starts[-1]
+                    ) from None
+            if not rows:
+                return
+            yield without_empty_rows(grid_of(rows, starts[:-1], len(header)))
+
+    return Sheet(header, without_total(blocks(), request.note), separator)
+
+
+def _spelled(cell: Any) -> str:
+    """A typed cell as text that reads only one way."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, float):
+        if cell.is_integer() and abs(cell) < 1e16:
+            return str(int(cell))
+        text = repr(cell)
+        return text + "0" if text[-4:-3] == "." else text  # 1.234 could be a thousand and more
+    if isinstance(cell, bool | dict | list):
+        return json.dumps(cell)
+    return "" if cell is None else str(cell)
+
+
+def _json_lines(top: list[str], rest: Iterator[str], request: Request) -> Sheet:
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        with _text_errors(request.options.encoding):
+            for line, text in enumerate(chain(top, rest), 1):
+                try:
+                    record = json.loads(text) if text.strip() else {}
+                except (ValueError, RecursionError):
+                    record = None
+                if not isinstance(record, dict):
+                    raise BadFile("this is not one JSON object. JSON Lines has an object on each line.", line)
+                if record:
+                    yield line, record
+
+    remaining = records()
+    first = list(islice(remaining, 10_000))
+    header = list(dict.fromkeys(key for _, record in first for key in record))
+    known = set(header)
+
+    def blocks() -> Iterator[pl.DataFrame]:
+        everything = chain(first, remaining)
+        while block := list(islice(everything, _block_rows(len(header)))):
+            for line, record in block:
+                if not known.issuperset(record):
+                    late = quoted(min(record.keys() - known))
+                    raise BadFile(f"the key {late} is new. Give it to the first line too, as null.", line)
+            rows = [[_spelled(record.get(key)) for key in header] for _, record in block]
+            yield trimmed(grid_of(rows, (line for line, _ in block), len(header)))
+
+    return Sheet(header, blocks())
+
+
+def _workbook(stream: IO[bytes], request: Request) -> Sheet:
+    import python_calamine as calamine
+
+    try:
+        if zipfile.is_zipfile(stream):
+            with zipfile.ZipFile(stream) as archive:
+                if sum(part.file_size for part in archive.infolist()) > LARGEST_WORKBOOK:
+                    raise BadFile("this workbook unpacks to more than 2 GB. Save the table as CSV.")
+        stream.seek(0)
+        book = calamine.CalamineWorkbook.from_filelike(stream, load_merged_cells=False)
+        names = [
+            sheet.name
+            for sheet in book.sheets_metadata
+            if sheet.typ == calamine.SheetTypeEnum.WorkSheet
+            and (request.options.sheet or sheet.visible == calamine.SheetVisibleEnum.Visible)
+        ]
+        if request.options.sheet:
+            if not (chosen := [name for name in names if plain(name) == plain(request.options.sheet)]):
+                raise BadFile(
+                    f"there is no sheet {quoted(request.options.sheet)}, only {listed(names, 'and')}."
+                )
+            names = chosen[:1]
+        sheets = {name: book.get_sheet_by_name(name) for name in names}
+    except (calamine.CalamineError, zipfile.BadZipFile) as error:
+        raise BadFile(f"this is not a workbook that can be read ({error}).") from None
+
+    def cells(name: str, count: int | None = None) -> Iterator[list[str]]:
+        return ([_spelled(cell) for cell in row] for row in sheets[name].to_python(True, count))
+
+    headers = {name: find_header(list(cells(name, HEADER_WITHIN)), request.expected) for name in sheets}
+    headers = {name: header for name, header in headers.items() if header.width}
+    if not headers:
+        raise BadFile("the workbook is empty.")
+    name = max(headers, key=lambda each: headers[each][:2])
+    found = headers[name].names_found
+    if found and len(rivals := [each for each in headers if headers[each].names_found == found]) > 1:
+        raise BadFile(f"the sheets {listed(rivals, 'and')} hold these columns. Choose one with --sheet.")
+    rows = islice(cells(name), headers[name].position, None)
+    header = next(rows)
+
+    def blocks() -> Iterator[pl.DataFrame]:
+        line = (sheets[name].start or (0, 0))[0] + headers[name].position + 2
+        while block := list(islice(rows, _block_rows(len(header)))):
+            yield without_empty_rows(grid_of(block, range(line, line + len(block)), len(header)))
+            line += len(block)
+
+    height = sheets[name].height - headers[name].position - 1
+    return Sheet(header, without_total(blocks(), request.note), counted_in="row", height=height)
+
+
+@contextmanager
+def _parquet_errors() -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise BadFile(f"this Parquet file is damaged ({str(error).splitlines()[0]}).") from None
+
+
+def _parquet(stream: IO[bytes]) -> Sheet:
+    with _parquet_errors():
+        scan = pl.scan_parquet(stream)
+        header = scan.collect_schema().names()
+        height = scan.select(pl.len()).collect().item()
+    by_position = scan.select(pl.nth(at).alias(str(at)) for at in range(len(header))).with_columns(
+        pl.col(pl.Categorical, pl.Enum, pl.Null).cast(pl.String)
+    )
+    rows = _block_rows(len(header))
+
+    def blocks() -> Iterator[pl.DataFrame]:
+        # A slice decodes whole row groups, so take several blocks' worth at a time.
+        for start in range(0, height, 8 * rows):
+            with _parquet_errors():
+                part = by_position.slice(start, 8 * rows).collect()
+            lines = pl.int_range(start, start + len(part), dtype=pl.Int64).alias(LINE)
+            yield from trimmed(part.with_columns(lines)).iter_slices(rows)
+
+    return Sheet(header, blocks(), counted_in="row", height=height)
