@@ -200,3 +200,13 @@ def test_any_text_survives(tmp_path_factory, rows, separator):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=separator).writerows([("left", "right"), *rows])
     assert TableReader(path, {"left": "text", "right": "text"}).read().rows() == rows
+
+
+def test_a_cell_merged_down_belongs_to_each_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [[], [None, "town", "x"], [None, "Oslo", 1], [None, None, 2], [None, None, 3]]:
+        book.active.append(row)
+    book.active.merge_cells("B3:B4")
+    book.save(tmp_path / "merged.xlsx")
+    table = TableReader(tmp_path / "merged.xlsx", {"town": None, "x": None}).read()
+    assert table.rows() == [("Oslo", 1), ("Oslo", 2), (None, 3)]

@@ -165,54 +165,60 @@ def _json_lines(top: list[str], rest: Iterator[str], request: Request) -> Sheet:
     return Sheet(header, blocks())
 
 
-def _workbook(stream: IO[bytes], request: Request) -> Sheet:
+def _worksheets(stream: IO[bytes], chosen: str | None) -> dict[str, Any]:
+    """The sheet called `chosen`, or else all that are visible."""
     import python_calamine as calamine
 
     try:
-        if zipfile.is_zipfile(stream):
-            with zipfile.ZipFile(stream) as archive:
-                if sum(part.file_size for part in archive.infolist()) > LARGEST_WORKBOOK:
-                    raise BadFile("this workbook unpacks to more than 2 GB. Save the table as CSV.")
+        parts = zipfile.ZipFile(stream).infolist() if zipfile.is_zipfile(stream) else []
+        if sum(part.file_size for part in parts) > LARGEST_WORKBOOK:
+            raise BadFile("this workbook unpacks to more than 2 GB. Save the table as CSV.")
         stream.seek(0)
-        book = calamine.CalamineWorkbook.from_filelike(stream, load_merged_cells=False)
-        names = [
-            sheet.name
-            for sheet in book.sheets_metadata
-            if sheet.typ == calamine.SheetTypeEnum.WorkSheet
-            and (request.options.sheet or sheet.visible == calamine.SheetVisibleEnum.Visible)
-        ]
-        if request.options.sheet:
-            if not (chosen := [name for name in names if plain(name) == plain(request.options.sheet)]):
-                raise BadFile(
-                    f"there is no sheet {quoted(request.options.sheet)}, only {listed(names, 'and')}."
-                )
-            names = chosen[:1]
-        sheets = {name: book.get_sheet_by_name(name) for name in names}
+        book = calamine.CalamineWorkbook.from_filelike(stream)
+        sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
+        if chosen is None:
+            names = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
+        elif not (names := [sheet.name for sheet in sheets if plain(sheet.name) == plain(chosen)]):
+            raise BadFile(f"there is no sheet {quoted(chosen)}, only {listed(book.sheet_names, 'and')}.")
+        return {name: book.get_sheet_by_name(name, load_merged_cells=True) for name in names}
     except (calamine.CalamineError, zipfile.BadZipFile) as error:
-        raise BadFile(f"this is not a workbook that can be read ({error}).") from None
+        raise BadFile(f"this is not a workbook that can be read ({error}). Save it as xlsx or CSV.") from None
 
-    def cells(name: str, count: int | None = None) -> Iterator[list[str]]:
-        return ([_spelled(cell) for cell in row] for row in sheets[name].to_python(True, count))
 
-    headers = {name: find_header(list(cells(name, HEADER_WITHIN)), request.expected) for name in sheets}
-    headers = {name: header for name, header in headers.items() if header.width}
+def _rows_of(sheet: Any, count: int | None = None) -> Iterator[list[str]]:
+    rows = sheet.to_python(True, count)
+    top, left = sheet.start or (0, 0)
+    # A cell merged down over several rows belongs to each, though only the first stores it.
+    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+        if first >= top and 0 <= column - left < sheet.width:
+            for row in rows[first - top + 1 : last - top + 1]:
+                row[column - left] = rows[first - top][column - left]
+    return ([_spelled(cell) for cell in row] for row in rows)
+
+
+def _workbook(stream: IO[bytes], request: Request) -> Sheet:
+    sheets = _worksheets(stream, request.options.sheet)
+    headers = {
+        name: find_header(list(_rows_of(sheet, HEADER_WITHIN)), request.expected)
+        for name, sheet in sheets.items()
+        if sheet.start
+    }
     if not headers:
         raise BadFile("the workbook is empty.")
     name = max(headers, key=lambda each: headers[each][:2])
-    found = headers[name].names_found
+    sheet, (found, _, _, position) = sheets[name], headers[name]
     if found and len(rivals := [each for each in headers if headers[each].names_found == found]) > 1:
         raise BadFile(f"the sheets {listed(rivals, 'and')} hold these columns. Choose one with --sheet.")
-    rows = islice(cells(name), headers[name].position, None)
+    rows = islice(_rows_of(sheet), position, None)
     header = next(rows)
 
     def blocks() -> Iterator[pl.DataFrame]:
-        line = (sheets[name].start or (0, 0))[0] + headers[name].position + 2
+        line = sheet.start[0] + position + 2
         while block := list(islice(rows, _block_rows(len(header)))):
             yield without_empty_rows(grid_of(block, range(line, line + len(block)), len(header)))
             line += len(block)
 
-    height = sheets[name].height - headers[name].position - 1
-    return Sheet(header, without_total(blocks(), request.note), counted_in="row", height=height)
+    return Sheet(header, without_total(blocks(), request.note), None, "row", sheet.height - position - 1)
 
 
 @contextmanager
