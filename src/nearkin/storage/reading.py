@@ -82,7 +82,7 @@ class Deferred:
         self._body, self._start, self._bytes = body, entry["start"], entry["bytes"]
         if not RAW_DTYPE.fullmatch(entry["dtype"]):
             raise ValueError("an array has an unknown type")
-        self.source = body.name
+        self.source, self.is_mapped = body.name, isinstance(body.data, np.memmap)
         self.dtype: np.dtype[Any] = np.dtype(entry["dtype"])
         self.shape: tuple[int, ...] = tuple(entry["shape"])
         if math.prod(self.shape) * self.dtype.itemsize != self._bytes:
