@@ -14,11 +14,15 @@ ESTIMATORS = [
     nearkin.KNeighborsTransformer(),
     nearkin.RadiusNeighborsTransformer(),
     nearkin.LocalOutlierFactor(),
+    nearkin.KNeighborsClassifierCV(),
+    nearkin.KNeighborsRegressorCV(),
+    nearkin.KNeighborsClassifier(weights="distance", ties="share"),
+    nearkin.KNeighborsRegressor(metric="precomputed"),
 ]
 
 
 def expected_failures(estimator):
-    if not hasattr(estimator, "ties"):
+    if not isinstance(estimator, nearkin.KNeighborsClassifier | nearkin.KNeighborsRegressor):
         return {}
     reason = "a weight multiplies a row's vote, while a repeated row would fill several of the k places"
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}

@@ -11,12 +11,15 @@ from nearkin.estimators.neighbors import NearestNeighbors
 from nearkin.estimators.outliers import LocalOutlierFactor
 from nearkin.estimators.regressors import KNeighborsRegressor, RadiusNeighborsRegressor
 from nearkin.estimators.trees import BallTree, KDTree
+from nearkin.estimators.tuning import KNeighborsClassifierCV, KNeighborsRegressorCV
 
 __all__ = [
     "BallTree",
     "KDTree",
     "KNeighborsClassifier",
+    "KNeighborsClassifierCV",
     "KNeighborsRegressor",
+    "KNeighborsRegressorCV",
     "KNeighborsTransformer",
     "LocalOutlierFactor",
     "NearestNeighbors",

@@ -17,6 +17,7 @@ from nearkin.estimators.precomputed import check_distances, check_graph_format, 
 from nearkin.search import EVERY_ROW, Nearest, Scope, Within
 from nearkin.voting import per_query
 
+NO_WEIGHT = "Every sample_weight is zero; at least one row needs a weight above zero"
 _DEFAULT_LEAF_SIZE = 30
 
 
@@ -41,7 +42,7 @@ class Stored(NamedTuple):
             (self.allowed or Column(np.ones(earlier, bool))).extended(weights > 0),
         )
         if grown.n_removed == len(searcher):
-            raise ValueError("Every sample_weight is zero; at least one row needs a weight above zero")
+            raise ValueError(NO_WEIGHT)
         return grown
 
     @property
@@ -51,6 +52,14 @@ class Stored(NamedTuple):
     @property
     def scope(self) -> Scope:
         return Scope(self.allowed.values) if self.allowed and self.n_removed else EVERY_ROW
+
+
+class Searched(NamedTuple):
+    """Checked queries with their nearest rows. In place of X, it spares a search for that many or fewer."""
+
+    queries: Any
+    scope: Scope
+    found: Nearest
 
 
 class HoldsRows:
@@ -67,10 +76,6 @@ class NeighborsBase(HoldsRows, BaseEstimator):
     metric_params: dict[str, Any] | None
     n_jobs: int | None
     feature_weights: Any
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Keep a constructor's arguments, given as its `locals()`, as attributes."""
-        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     @property
     def algorithm_(self) -> str:
@@ -137,10 +142,12 @@ class NeighborsBase(HoldsRows, BaseEstimator):
         stored = self._stored
         if X is None:
             return stored.searcher.rows, stored.scope._replace(excluded=np.arange(len(stored.searcher)))
+        if isinstance(X, Searched):
+            return X.queries, X.scope
         if X is self:
             return stored.searcher.rows, stored.scope
         queries = self._checked(X, reset=False)
-        if self.algorithm in TREES and issparse(queries) and self.algorithm_ in TREES:
+        if stored.searcher.algorithm in TREES and issparse(queries):
             raise ValueError(f"algorithm={self.algorithm!r} needs dense queries; use 'auto' or 'brute'")
         return queries, stored.scope
 
@@ -199,7 +206,8 @@ class KNeighborsMixin(NeighborsBase):
         )
 
     def _nearest(self, X: Any, k: int | None) -> Nearest:
-        return self._stored.searcher.nearest(*self._request(X, k), n_jobs=self.n_jobs)
+        queries, k, scope = self._request(X, k)
+        return self._stored.searcher.nearest(queries, k, scope, self.n_jobs)
 
     def _request(self, X: Any, k: int | None) -> tuple[Any, int, Scope]:
         """The queries, a number of neighbours that each of them has, and their scope."""

@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from nearkin.estimators.base import NeighborsBase
 from nearkin.estimators.columns import Labels
 from nearkin.estimators.inputs import checked_targets, checked_weights
-from nearkin.estimators.parameters import documented
+from nearkin.estimators.parameters import documented, keep_arguments
 from nearkin.estimators.polling import Count, PollsNearest, PollsWithin
 from nearkin.voting import NO_CLASS, Ballot, Weighting
 
@@ -49,11 +49,21 @@ def per_output(value: Any, n_outputs: int, name: str) -> list[Any]:
     return list(value)
 
 
-def outputs_of(labels: list[Labels], class_weight: Any, *, complete: bool = True) -> list[Output]:
+def outputs_of(labels: list[Labels], class_weight: Any, *, complete: bool) -> list[Output]:
     return [
         Output(column, None if chosen is None else column.class_weights(chosen, complete=complete))
         for column, chosen in zip(labels, per_output(class_weight, len(labels), "class_weight"), strict=True)
     ]
+
+
+def labels_of(y: NDArray[Any], weights: NDArray[np.float64] | None) -> list[Labels]:
+    return [Labels(column, weights) for column in y.reshape(len(y), -1).T]
+
+
+def class_weights_of_rows(class_weight: Any, y: NDArray[Any], weights: Any) -> NDArray[np.float64]:
+    """The weight of each row's class, multiplied over the outputs."""
+    outputs = outputs_of(labels_of(y, weights), class_weight, complete=False)
+    return np.prod([factors[labels[:]] for labels, factors in outputs if factors is not None], axis=0)
 
 
 class Classifier(MultiOutputMixin, ClassifierMixin, NeighborsBase):
@@ -96,7 +106,7 @@ class Classifier(MultiOutputMixin, ClassifierMixin, NeighborsBase):
             message = "A column-vector y was passed when a 1d array was expected; it is read as one output"
             warnings.warn(message, DataConversionWarning, stacklevel=3)
         weights = checked_weights(sample_weight, len(y))
-        labels = [Labels(column, weights) for column in y.reshape(len(y), -1).T]
+        labels = labels_of(y, weights)
         if classes is not None:
             declared = [classes] if len(labels) == 1 else per_output(classes, len(labels), "classes")
             labels = [column.with_classes(more) for column, more in zip(labels, declared, strict=True)]
@@ -205,7 +215,7 @@ class KNeighborsClassifier(PollsNearest, Classifier):
         class_weight: Any = None,
         ties: str = "first",
     ) -> None:
-        self._keep(locals())
+        keep_arguments(locals())
 
 
 @documented
@@ -248,7 +258,7 @@ class RadiusNeighborsClassifier(PollsWithin, Classifier):
         feature_weights: Any = None,
         class_weight: Any = None,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(locals())
 
     def _derived(self, outputs: list[Output]) -> dict[str, Any]:
         if self.outlier_label is None:

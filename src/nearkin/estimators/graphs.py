@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators.base import KNeighborsMixin, NeighborsBase, RadiusNeighborsMixin
 from nearkin.estimators.neighbors import NearestNeighbors, Unsupervised
-from nearkin.estimators.parameters import check_parameters, documented
+from nearkin.estimators.parameters import check_parameters, documented, keep_arguments
 
 
 def _among_themselves(
@@ -134,7 +134,7 @@ class KNeighborsTransformer(KNeighborsMixin, GraphTransformer):
         n_jobs: int | None = None,
         feature_weights: Any = None,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(locals())
 
     def transform(self, X: Any) -> Any:
         """From X of shape (n_queries, n_features) to a CSR graph of shape (n_queries, n_samples_fit_)."""
@@ -170,7 +170,7 @@ class RadiusNeighborsTransformer(RadiusNeighborsMixin, GraphTransformer):
         n_jobs: int | None = None,
         feature_weights: Any = None,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(locals())
 
     def transform(self, X: Any) -> Any:
         """From X of shape (n_queries, n_features) to a CSR graph of shape (n_queries, n_samples_fit_)."""

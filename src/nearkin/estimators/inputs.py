@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import check_array
+from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import validate_data
 
 _REAL_KINDS = "fiub"
@@ -28,7 +28,7 @@ def checked_rows(estimator: Any, X: Any, *, reset: bool) -> Any:
             return rows
         if rows.shape[1] == estimator.n_features_in_ and names == (None if known is None else known.tolist()):
             return rows
-    finite = "allow-nan" if estimator.metric == "nan_euclidean" else True
+    finite = "allow-nan" if get_tags(estimator).input_tags.allow_nan else True
     rows = validate_data(estimator, X, reset=reset, accept_sparse="csr", ensure_all_finite=finite)
     if rows.dtype.kind not in _REAL_KINDS:
         raise ValueError(f"X must hold numbers, not {rows.dtype}")

@@ -5,7 +5,7 @@ from typing import Any, Self
 from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators.base import KNeighborsMixin, NeighborsBase, RadiusNeighborsMixin
-from nearkin.estimators.parameters import documented
+from nearkin.estimators.parameters import documented, keep_arguments
 
 
 class Unsupervised(NeighborsBase):
@@ -60,4 +60,4 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, Unsupervised):
         n_jobs: int | None = None,
         feature_weights: Any = None,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(locals())

@@ -10,7 +10,7 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators.base import KNeighborsMixin
-from nearkin.estimators.parameters import documented
+from nearkin.estimators.parameters import documented, keep_arguments
 from nearkin.search import Nearest
 
 # These three are scikit-learn's, so that the scores and verdicts are the same.
@@ -76,7 +76,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         n_jobs: int | None = None,
         feature_weights: Any = None,
     ) -> None:
-        self._keep(locals())
+        keep_arguments(locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Store and score the rows of X, which has shape (n_samples, n_features). y is ignored."""

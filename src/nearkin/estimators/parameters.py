@@ -57,6 +57,10 @@ _RULES = {
     ),
     "ties": _one_of("first", "share"),
     "aggregate": _one_of("mean", "median"),
+    "scaling": Rule(
+        lambda name: name in (None, "none", "standard", "minmax", "robust"),
+        "'none', 'standard', 'minmax' or 'robust'",
+    ),
     "mode": _one_of("connectivity", "distance"),
     "class_weight": Rule(_is_class_weight, "None, 'balanced', a dict, or a list of one dict for each output"),
     "contamination": Rule(
@@ -66,6 +70,11 @@ _RULES = {
     "include_self": Rule(lambda flag: flag in (True, False, "auto"), "True, False or 'auto'"),
     "novelty": Rule(lambda flag: isinstance(flag, bool | np.bool_), "True or False"),
 }
+
+
+def keep_arguments(arguments: dict[str, Any]) -> None:
+    """Keep a constructor's arguments, given as its `locals()`, as attributes of its `self`."""
+    vars(arguments["self"]).update((name, value) for name, value in arguments.items() if name != "self")
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> None:
@@ -106,6 +115,33 @@ _TEXTS = {
     "aggregate": """
         aggregate : {"mean", "median"}, default="mean"
             How the neighbours' targets are combined.""",
+    "grid": """
+        n_neighbors : list of int, optional
+            By default a ladder from 1 to 101, and to at most half the rows.
+        weights, metric : list, optional
+            Values of the plain estimator's parameters.
+        scaling : list of {"none", "standard", "minmax", "robust"}, optional
+            Fitted on the training rows of each fold.
+
+            With none of these four, both usual weightings, Euclidean and Manhattan, and no and standard
+            scaling are tried. With any of them, `weights`, `metric` and `scaling` otherwise stay at
+            "uniform", "minkowski" and "none".
+        cv : int, splitter or iterable of splits, optional
+            As for `GridSearchCV`. None is leave-one-out: scaling is fitted once, and the predictions are
+            pooled for one score.""",
+    "tuned": """
+        best_params_ : dict
+        best_score_ : float
+        best_index_ : int
+        best_estimator_ : estimator
+            Fitted on all the rows; a `Pipeline` if it scales.
+        cv_results_ : dict
+            The parameters, scores and ranks of the candidates, under `GridSearchCV`'s names.
+        n_splits_ : int
+        scorer_ : callable
+        n_features_in_ : int
+        feature_names_in_ : ndarray of shape (n_features_in_,)
+            Only when X has column names, all of them strings.""",
     "fitted": """
         algorithm_ : str
             The algorithm in use. With "auto" it can change as the queries show what pays.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.estimators.base import KNeighborsMixin, RadiusNeighborsMixin
+from nearkin.estimators.base import KNeighborsMixin, RadiusNeighborsMixin, Searched
 from nearkin.voting import Ballot, Weighting, ballots, weigh
 
 # From a ballot to some arrays, each with an entry for every query.
@@ -26,12 +26,27 @@ def gathered(parts: Iterable[tuple[Any, Ballot]], count: Count, n_queries: int) 
     return results
 
 
+def _distinct(queries: Any) -> tuple[Any, NDArray[np.intp] | None]:
+    """The distinct queries, and which of them each query is, if there are repeats."""
+    if not isinstance(queries, np.ndarray) or len(queries) == 1:
+        return queries, None
+    keys = np.ascontiguousarray(queries).view(f"V{queries.shape[1] * queries.itemsize}").ravel()
+    _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
+    if len(firsts) == len(queries) or not np.isfinite(queries).all():  # an error must name the user's row
+        return queries, None
+    return queries[firsts], copies
+
+
 class PollsNearest(KNeighborsMixin):
     weights: Weighting
     ties: str
 
     def _poll(self, X: Any, count: Count) -> list[NDArray[Any]]:
         queries, k, scope = self._request(X, None)
+        found, share_ties, copies = X.found if isinstance(X, Searched) else None, self.ties == "share", None
+        if share_ties and found is None and scope.excluded is None:
+            # Repeated rows make for large ties, and their queries tend to be repeated as well.
+            queries, copies = _distinct(queries)
         stored = self._stored
         parts = ballots(
             stored.searcher,
@@ -39,11 +54,19 @@ class PollsNearest(KNeighborsMixin):
             k,
             self.weights,
             stored.row_weights,
-            share_ties=self.ties == "share",
+            share_ties=share_ties,
             scope=scope,
             n_jobs=self.n_jobs,
+            found=found,
         )
-        return gathered(parts, count, queries.shape[0])
+        results = gathered(parts, count, queries.shape[0])
+        return results if copies is None else [result[copies] for result in results]
+
+    def _search_ahead(self, X: Any, k: int) -> Searched:
+        """Search once for votes of k neighbours or fewer."""
+        queries, k, scope = self._request(X, k)
+        depth = min(k + (self.ties == "share"), self.n_samples_fit_)
+        return Searched(queries, scope, self._stored.searcher.nearest(queries, depth, scope, self.n_jobs))
 
 
 class PollsWithin(RadiusNeighborsMixin):

@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from nearkin.rows import check_finite
+
 
 def check_graph_format(X: Any) -> None:
     """Refuse sparse formats that cannot tell a distance of zero from no distance."""
     if issparse(X) and X.format not in ("csr", "csc", "coo", "lil"):
-        raise TypeError(f"A graph in {X.format!r} format cannot store a distance of zero; use 'csr'")
+        raise TypeError(f"The sparse format {X.format!r} cannot store a distance of zero; use 'csr'")
 
 
 def check_distances(distances: Any, *, square: bool) -> None:
+    check_finite(distances, "the precomputed distances")
     values = distances.data if issparse(distances) else distances
     if values.size and values.min() < 0:
         raise ValueError("Negative values in data: precomputed distances must be 0 or more")

@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from nearkin.estimators.base import NeighborsBase
 from nearkin.estimators.columns import Column
 from nearkin.estimators.inputs import checked_targets, checked_weights
-from nearkin.estimators.parameters import documented
+from nearkin.estimators.parameters import documented, keep_arguments
 from nearkin.estimators.polling import Count, PollsNearest, PollsWithin
 from nearkin.voting import Ballot, Weighting
 
@@ -110,7 +110,7 @@ class KNeighborsRegressor(PollsNearest, Regressor):
         aggregate: str = "mean",
         ties: str = "first",
     ) -> None:
-        self._keep(locals())
+        keep_arguments(locals())
 
 
 @documented
@@ -143,7 +143,7 @@ class RadiusNeighborsRegressor(PollsWithin, Regressor):
         feature_weights: Any = None,
         aggregate: str = "mean",
     ) -> None:
-        self._keep(locals())
+        keep_arguments(locals())
 
     def _predicted(self, X: Any) -> NDArray[np.float64]:
         predicted = super()._predicted(X)

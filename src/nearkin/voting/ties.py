@@ -29,30 +29,44 @@ def ballots(
     share_ties: bool = False,
     scope: Scope = EVERY_ROW,
     n_jobs: int | None = None,
+    found: Nearest | None = None,
 ) -> Iterator[tuple[Any, Ballot]]:
     """Search and weigh in bounded memory. Yields (which queries, their ballot), each query once.
 
     With `share_ties`, all the rows at the k-th distance share the votes that nearer rows leave over.
+    `found` is the result of this search for k or more rows (one more to share ties), if it has been made.
     """
     depth = min(k + share_ties, len(searcher))
-    count, step = queries.shape[0], max(1, MOST_VOTES // depth)
+    count, step = queries.shape[0], max(1, MOST_VOTES // (depth if found is None else found.rows.shape[1]))
     for first in range(0, count, step):
         block = slice(first, min(first + step, count))
         asked, seen = (queries, scope) if count <= step else (queries[block], scope.of_queries(block))
-        found = searcher.nearest(asked, depth, scope=seen, n_jobs=n_jobs)
+        if found is None:
+            near = searcher.nearest(asked, depth, seen, n_jobs)
+        else:
+            near = Nearest(found.distances[block], found.rows[block])
         if depth == k:
-            yield block, weigh(found, weighting, row_weights)
+            yield block, weigh(near if found is None else cut(near, k), weighting, row_weights)
             continue
-        edge = found.distances[:, k - 1]
-        is_tied = (found.distances[:, k] == edge) & (found.rows[:, k] != NO_ROW)
-        clear, tied = np.flatnonzero(~is_tied), np.flatnonzero(is_tied)
-        if len(clear):
-            yield first + clear, weigh(cut(found, k, clear), weighting, row_weights)
+        edge = near.distances[:, k - 1]
+        is_tied = (near.distances[:, k] == edge) & (near.rows[:, k] != NO_ROW)
+        if len(clear := np.flatnonzero(~is_tied)):
+            yield first + clear, weigh(cut(near, k, clear), weighting, row_weights)
+        is_whole = near.distances[:, -1] > edge
+        if len(whole := np.flatnonzero(is_tied & is_whole)):
+            yield first + whole, _shared(_up_to(near, edge, whole), edge[whole], k, weighting, row_weights)
+        unseen = np.flatnonzero(is_tied & ~is_whole)
         at_once = max(1, MOST_VOTES // len(searcher))  # every stored row could be tied
-        for start in range(0, len(tied), at_once):
-            some = tied[start : start + at_once]
-            around = searcher.within(asked[some], edge[some], scope=seen.of_queries(some), n_jobs=n_jobs)
+        for start in range(0, len(unseen), at_once):
+            some = unseen[start : start + at_once]
+            around = searcher.within(asked[some], edge[some], seen.of_queries(some), n_jobs)
             yield first + some, _shared(around, edge[some], k, weighting, row_weights)
+
+
+def _up_to(near: Nearest, edge: NDArray[np.float64], which: NDArray[np.intp]) -> Within:
+    distances, rows = near.distances[which], near.rows[which]
+    inside = distances <= edge[which, None]
+    return Within(distances[inside], rows[inside], np.append(0, inside.sum(axis=1).cumsum()))
 
 
 def _shared(
