@@ -63,11 +63,13 @@ def checked_targets(estimator: Any, y: Any, n_rows: int, *, numeric: bool) -> ND
     targets = np.asarray(y)
     if targets.ndim not in (1, 2) or not targets.size or targets.dtype.kind == "c":
         check_array(y, ensure_2d=False, dtype=None, input_name="y")  # names the fault
+    if targets.dtype.kind == "U" and not isinstance(y, np.ndarray) and "nan" in targets:
+        targets = np.asarray(y, object)  # a blank among strings must not become the class "nan"
     if len(targets) != n_rows:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(targets)}")
     if numeric:
         targets = targets.astype(np.float64)
-    if targets.dtype.kind == "f" and not np.isfinite(targets).all():
+    if targets.dtype.kind in "fMm" and not np.isfinite(targets).all():
         raise ValueError(
             f"Input y contains NaN or infinity, in row {np.argwhere(~np.isfinite(targets))[0, 0]}"
         )
