@@ -14,24 +14,24 @@ from nearkin.kernels import distance
 class Tuned(NamedTuple):
     """How the compiled engine serves a metric."""
 
-    formula: int  # the reported distance, in `kernels.distance`
+    formula: Any  # the reported distance
     space: Literal[
         "norm", "squared", "mismatch", "cosine", "inner", "sphere", "whitened"
     ]  # in `search.spaces`
 
 
 TUNED = {
-    "euclidean": Tuned(distance.EUCLIDEAN, "norm"),
-    "seuclidean": Tuned(distance.EUCLIDEAN, "norm"),
-    "sqeuclidean": Tuned(distance.SQUARED, "squared"),
-    "manhattan": Tuned(distance.MANHATTAN, "norm"),
-    "chebyshev": Tuned(distance.CHEBYSHEV, "norm"),
-    "minkowski": Tuned(distance.MINKOWSKI, "norm"),
-    "hamming": Tuned(distance.HAMMING, "mismatch"),
-    "cosine": Tuned(distance.COSINE, "cosine"),
-    "inner_product": Tuned(distance.INNER, "inner"),
-    "haversine": Tuned(distance.HAVERSINE, "sphere"),
-    "mahalanobis": Tuned(distance.MAHALANOBIS, "whitened"),
+    "euclidean": Tuned(distance.euclidean, "norm"),
+    "seuclidean": Tuned(distance.euclidean, "norm"),
+    "sqeuclidean": Tuned(distance.squared_euclidean, "squared"),
+    "manhattan": Tuned(distance.manhattan, "norm"),
+    "chebyshev": Tuned(distance.chebyshev, "norm"),
+    "minkowski": Tuned(distance.minkowski, "norm"),
+    "hamming": Tuned(distance.hamming, "mismatch"),
+    "cosine": Tuned(distance.cosine, "cosine"),
+    "inner_product": Tuned(distance.inner_product, "inner"),
+    "haversine": Tuned(distance.haversine, "sphere"),
+    "mahalanobis": Tuned(distance.mahalanobis, "whitened"),
 }
 BOOLEAN = ("dice", "jaccard", "rogerstanimoto", "russellrao", "sokalmichener", "sokalsneath", "yule")
 PAIRWISE = ("braycurtis", "canberra", "correlation", "nan_euclidean", "precomputed", *BOOLEAN)

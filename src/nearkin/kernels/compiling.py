@@ -12,7 +12,6 @@ from typing import Any
 import numba
 from numba.core import caching
 from numba.core.ccallback import CFunc
-from numba.extending import overload
 
 from nearkin.kernels.target import CPU, FEATURES, TRIPLE
 
@@ -70,43 +69,47 @@ class _CacheImpl(caching.CompileResultCacheImpl):
 class _Cache(caching.FunctionCache):
     _impl_class = _CacheImpl
 
+    def _index_key(self, signature: Any, _: Any) -> Any:
+        return signature  # Numba's key pickles the closure, which differs in every process
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls. It releases the GIL, is cached, and may not allocate arrays."""
-    compiled: Any = numba.njit(**_OPTIONS, no_cfunc_wrapper=True)(function)
+
+def _label(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(_label, value))
+    return getattr(value, "__qualname__", None) or getattr(value, "_name", None) or repr(value)
+
+
+def _named_after_closure(function: Any) -> Any:
+    """Give each version of a function that a factory makes its own name, for the cache and the linker."""
+    if function.__closure__:
+        version = _label(tuple(cell.cell_contents for cell in function.__closure__))
+        function.__qualname__ = f"{function.__name__}_{hashlib.sha256(version.encode()).hexdigest()[:12]}"
+    return function
+
+
+def _cached(compiled: Any, function: Any) -> Any:
     if _cache_folder():
         compiled._cache = _Cache(function)
     return compiled
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls. It releases the GIL, is cached, and may not allocate arrays."""
+    return _cached(numba.njit(**_OPTIONS, no_cfunc_wrapper=True)(_named_after_closure(function)), function)
 
 
 def step(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call, and fold it into them."""
-    return numba.njit(**_OPTIONS, **_UNCALLABLE_FROM_PYTHON, forceinline=True)(function)
+    return numba.njit(**_OPTIONS, **_UNCALLABLE_FROM_PYTHON, forceinline=True)(_named_after_closure(function))
 
 
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call, and that is too large to copy into each caller."""
-    return numba.njit(**_OPTIONS, **_UNCALLABLE_FROM_PYTHON)(function)
+    return numba.njit(**_OPTIONS, **_UNCALLABLE_FROM_PYTHON)(_named_after_closure(function))
 
 
-@cache
 def callback(function: Callable[..., Any], *argument_types: Any) -> Any:
     """Compile a function that kernels call by its `address`, so that one kernel serves all its versions."""
-    compiled: Any = CFunc(function, (argument_types, numba.void), {}, _OPTIONS)
-    if _cache_folder():
-        compiled._cache = _Cache(function)
-    compiled.compile()
+    compiled = CFunc(_named_after_closure(function), (argument_types, numba.void), {}, _OPTIONS)
+    _cached(compiled, function).compile()
     return compiled
-
-
-def by_first_argument(versions: dict[type, Callable[..., Any]]) -> Any:
-    """A step that is one of several, chosen at compile time by the named tuple that comes first."""
-
-    def chosen(*_: Any) -> Any:
-        raise TypeError("only kernels can call this")
-
-    def version(first: Any, *_: Any) -> Any:
-        return versions[first.instance_class]
-
-    overload(chosen, jit_options={**_OPTIONS, "forceinline": True}, strict=False)(version)
-    return chosen

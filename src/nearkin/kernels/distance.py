@@ -1,107 +1,83 @@
-"""The one float64 routine from which every reported distance comes.
+"""The float64 formulas from which every reported distance comes.
 
-Column j is summed in lane j mod 8, and the lanes in a fixed order, so the bits depend on nothing
-but the two rows.
+Column j is summed in lane j mod 8, and the lanes in a fixed order, so the bits depend on nothing but
+the two rows. Each formula takes a stored row, a query, a factor per column (or none) and Minkowski's p.
 """
 
 import math
 from typing import Any
 
-import numba
 import numpy as np
-from numpy.typing import NDArray
 
-from nearkin.kernels.compiling import callback, routine, step
-from nearkin.kernels.vector import (
-    HALF,
-    as_pointer,
-    call,
-    differs,
-    lane_max,
-    lane_sum,
-    load,
-    local_array,
-    maximum,
-    part,
-    prefetch,
-    splat,
-    store,
-    widen,
-)
+from nearkin.kernels.compiling import routine, step
+from nearkin.kernels.vector import differs, lane_max, lane_sum, load, local_array, maximum, part, splat, store, widen
 
-EUCLIDEAN, SQUARED, MANHATTAN, CHEBYSHEV, MINKOWSKI, HAMMING, COSINE, INNER, HAVERSINE, MAHALANOBIS = range(
-    10
-)
 LANES = 8
 
 # Sums outside this range may have lost digits to underflow or overflow, and are redone at another scale.
-_SMALL, _LARGE = 1e-140, 1e140
-
-RULER = np.dtype(
-    [
-        ("routine", np.int64),  # the address of `_measure`, compiled for the rows' dtype
-        ("rows", np.int64),  # the address of the stored rows
-        ("height", np.int64),
-        ("width", np.int64),
-        ("formula", np.int64),
-        ("p", np.float64),
-        ("factors", np.int64),  # the address of a factor per column (for Mahalanobis, a square matrix), or 0
-    ]
-)
-
-
-def for_kernels(rows: NDArray[Any]) -> NDArray[Any]:
-    """A read-only view of contiguous rows, in a dtype that `widen` reads."""
-    view = rows.view({"b": np.uint8}.get(rows.dtype.kind, HALF if rows.dtype == np.float16 else rows.dtype))
-    view.flags.writeable = False
-    return view
-
-
-def make_ruler(rows: NDArray[Any], formula: int, p: float, factors: NDArray[np.float64] | None) -> Any:
-    """What `measure` needs to know. It points into `rows` and `factors`, which must outlive it."""
-    element = numba.from_dtype(for_kernels(rows).dtype)
-    pointers = [numba.types.CPointer(kind) for kind in (element, numba.float64, numba.int32, numba.float64)]
-    compiled = callback(_measure, numba.from_dtype(RULER), *pointers, numba.int64)
-    factors_at = 0 if factors is None else factors.ctypes.data
-    return np.array([(compiled.address, rows.ctypes.data, *rows.shape, formula, p, factors_at)], RULER)[0]
+SMALL, LARGE = 1e-140, 1e140
 
 
 @step
-def measure(ruler: Any, query: Any, picks: Any, out: Any) -> None:
-    """Write the distances from a float64 query to the stored rows `picks`."""
-    call(ruler.routine, (ruler, ruler.rows, query, picks, out, len(picks)))
-
-
-@step
-def _weighted(values: Any, factors: Any, column: int, left: int) -> Any:
-    return values * widen(factors, column, left, LANES) if len(factors) else values
-
-
-@step
-def _column_values(row: Any, factors: Any, column: int) -> Any:
-    left = len(row) - column
-    return _weighted(widen(row, column, left, LANES), factors, column, left)
+def _weighted(values: Any, factors: Any, column: int) -> Any:
+    return values * widen(factors, column, LANES) if len(factors) else values
 
 
 @step
 def _gaps(row: Any, query: Any, factors: Any, column: int) -> Any:
-    left = len(row) - column
-    return _weighted(
-        widen(row, column, left, LANES) - widen(query, column, left, LANES), factors, column, left
-    )
+    return _weighted(widen(row, column, LANES) - widen(query, column, LANES), factors, column)
 
 
 @step
-def _power_of_two_below(size: float) -> float:
+def power_of_two_below(size: float) -> float:
     return math.ldexp(0.5, math.frexp(size)[1])
 
 
 @routine
-def _chebyshev(row: Any, query: Any, factors: Any) -> Any:
+def _largest_gap(row: Any, query: Any, factors: Any) -> Any:
     largest = splat(0.0, LANES)
     for column in range(0, len(row), LANES):
         largest = maximum(abs(_gaps(row, query, factors, column)), largest)
     return lane_max(largest)
+
+
+@step
+def _sum_of_squares(row: Any, query: Any, factors: Any, unit: float) -> Any:
+    total = splat(0.0, LANES)
+    for column in range(0, len(row), LANES):
+        gaps = _gaps(row, query, factors, column) / unit
+        total += gaps * gaps
+    return lane_sum(total)
+
+
+@step
+def squared_euclidean(row: Any, query: Any, factors: Any, _: float) -> Any:
+    return _sum_of_squares(row, query, factors, 1.0)
+
+
+@step
+def euclidean(row: Any, query: Any, factors: Any, _: float) -> Any:
+    squares = _sum_of_squares(row, query, factors, 1.0)
+    if SMALL < squares < LARGE:
+        return math.sqrt(squares)
+    largest = _largest_gap(row, query, factors)
+    if largest == 0 or largest == np.inf:
+        return largest
+    unit = power_of_two_below(largest)
+    return math.sqrt(_sum_of_squares(row, query, factors, unit)) * unit
+
+
+@step
+def manhattan(row: Any, query: Any, factors: Any, _: float) -> Any:
+    total = splat(0.0, LANES)
+    for column in range(0, len(row), LANES):
+        total += abs(_gaps(row, query, factors, column))
+    return lane_sum(total)
+
+
+@step
+def chebyshev(row: Any, query: Any, factors: Any, _: float) -> Any:
+    return _largest_gap(row, query, factors)
 
 
 @routine
@@ -123,109 +99,79 @@ def _sum_of_powers(row: Any, query: Any, factors: Any, p: float, unit: float) ->
 
 
 @step
-def _sum_of_squares(row: Any, query: Any, factors: Any) -> Any:
-    total = splat(0.0, LANES)
-    for column in range(0, len(row), LANES):
-        gaps = _gaps(row, query, factors, column)
-        total += gaps * gaps
-    return lane_sum(total)
-
-
-@routine
-def _rescaled_norm(row: Any, query: Any, factors: Any, p: float) -> Any:
-    largest = _chebyshev(row, query, factors)
+def minkowski(row: Any, query: Any, factors: Any, p: float) -> Any:
+    powers = _sum_of_powers(row, query, factors, p, 1.0)
+    if SMALL < powers < LARGE:
+        return powers ** (1 / p)
+    largest = _largest_gap(row, query, factors)
     if largest == 0 or largest == np.inf:
         return largest
-    if p == 2:
-        unit = _power_of_two_below(largest)
-        return math.sqrt(_sum_of_powers(row, query, factors, p, unit)) * unit
     return _sum_of_powers(row, query, factors, p, largest) ** (1 / p) * largest
 
 
 @step
-def _products(row: Any, query: Any, factors: Any, units: tuple[float, float]) -> Any:
+def hamming(row: Any, query: Any, factors: Any, _: float) -> Any:
+    total = splat(0.0, LANES)
+    for column in range(0, len(row), LANES):
+        total += differs(_gaps(row, query, factors, column), 0.0)
+    return lane_sum(total) / len(row)
+
+
+@routine
+def _unit_of(row: Any, factors: Any) -> Any:
+    return power_of_two_below(_largest_gap(row, part(factors, 0, 0), factors))
+
+
+@step
+def _products(row: Any, query: Any, factors: Any, row_unit: float, query_unit: float) -> Any:
     both = rows = queries = splat(0.0, LANES)
     for column in range(0, len(row), LANES):
-        x, q = _column_values(row, factors, column), _column_values(query, factors, column)
-        if units[0]:
-            x, q = x / units[0], q / units[1]
+        x = _weighted(widen(row, column, LANES), factors, column) / row_unit
+        q = _weighted(widen(query, column, LANES), factors, column) / query_unit
         both, rows, queries = both + x * q, rows + x * x, queries + q * q
     return lane_sum(both), lane_sum(rows), lane_sum(queries)
 
 
-@routine
-def unit_of(row: Any, factors: Any) -> Any:
-    """A power of two near the row's largest value, by which it can be divided without loss."""
-    largest = splat(0.0, LANES)
-    for column in range(0, len(row), LANES):
-        largest = maximum(abs(_column_values(row, factors, column)), largest)
-    return _power_of_two_below(lane_max(largest))
+@step
+def _products_in_range(row: Any, query: Any, factors: Any) -> Any:
+    """The dot product and both squared lengths, over a power of two whose exponent comes last."""
+    dot, row_square, query_square = _products(row, query, factors, 1.0, 1.0)
+    if SMALL < row_square < LARGE and SMALL < query_square < LARGE:
+        return dot, row_square, query_square, 0
+    row_unit, query_unit = _unit_of(row, factors), _unit_of(query, factors)
+    dot, row_square, query_square = _products(row, query, factors, row_unit, query_unit)
+    return dot, row_square, query_square, math.frexp(row_unit)[1] + math.frexp(query_unit)[1] - 2
 
 
 @step
-def _angular(formula: int, row: Any, query: Any, factors: Any) -> Any:
-    units = (0.0, 0.0)
-    while True:
-        dot, row_square, query_square = _products(row, query, factors, units)
-        if units[0] or (_SMALL < row_square < _LARGE and _SMALL < query_square < _LARGE):
-            break
-        units = unit_of(row, factors), unit_of(query, factors)
-    if formula == INNER:
-        exponent = math.frexp(units[0])[1] + math.frexp(units[1])[1] - 2 if units[0] else 0
-        return 0.0 - math.ldexp(dot, exponent)
+def cosine(row: Any, query: Any, factors: Any, _: float) -> Any:
+    dot, row_square, query_square, _exponent = _products_in_range(row, query, factors)
     if row_square == 0 or query_square == 0:
         return 1.0
     return min(max(1.0 - dot / math.sqrt(row_square * query_square), 0.0), 2.0)
 
 
 @step
-def _haversine(row: Any, query: Any) -> Any:
+def inner_product(row: Any, query: Any, factors: Any, _: float) -> Any:
+    dot, _row_square, _query_square, exponent = _products_in_range(row, query, factors)
+    return 0.0 - (math.ldexp(dot, exponent) if exponent else dot)
+
+
+@step
+def haversine(row: Any, query: Any, _factors: Any, _: float) -> Any:
     point = local_array(LANES, np.float64)
-    store(point, 0, widen(row, 0, 2, LANES))
+    store(point, 0, widen(row, 0, LANES))
     north, east = math.sin(0.5 * (point[0] - query[0])), math.sin(0.5 * (point[1] - query[1]))
     half_chord = north * north + math.cos(point[0]) * math.cos(query[0]) * east * east
     return 2 * math.asin(math.sqrt(min(max(half_chord, 0.0), 1.0)))
 
 
 @step
-def _distance(formula: int, p: float, row: Any, query: Any, factors: Any) -> Any:
-    if formula <= SQUARED:
-        squares = _sum_of_squares(row, query, factors)
-        if formula == SQUARED:
-            return squares
-        return math.sqrt(squares) if _SMALL < squares < _LARGE else _rescaled_norm(row, query, factors, 2.0)
-    if formula == CHEBYSHEV:
-        return _chebyshev(row, query, factors)
-    if formula == MINKOWSKI:
-        powers = _sum_of_powers(row, query, factors, p, 1.0)
-        return powers ** (1 / p) if _SMALL < powers < _LARGE else _rescaled_norm(row, query, factors, p)
-    if formula in (COSINE, INNER):
-        return _angular(formula, row, query, factors)
-    if formula == HAVERSINE:
-        return _haversine(row, query)
+def mahalanobis(row: Any, query: Any, whitening: Any, _: float) -> Any:
     width, squares = len(row), 0.0
-    for axis in range(width if formula == MAHALANOBIS else 1):
-        total, along = splat(0.0, LANES), part(factors, axis * width, min(width, len(factors)))
+    for axis in range(width):
+        total = splat(0.0, LANES)
         for column in range(0, width, LANES):
-            gaps = _gaps(row, query, along, column)
-            total += abs(gaps) if formula == MANHATTAN else differs(gaps, 0.0) if formula == HAMMING else gaps
-        if formula != MAHALANOBIS:
-            return lane_sum(total) / width if formula == HAMMING else lane_sum(total)
+            total += _gaps(row, query, part(whitening, axis * width, width), column)
         squares += lane_sum(total) * lane_sum(total)
     return math.sqrt(squares)
-
-
-def _measure(ruler: Any, rows_at: Any, query_at: Any, picks: Any, out: Any, count: int) -> None:
-    width, formula = ruler.width, ruler.formula
-    rows, query = part(rows_at, 0, ruler.height * width), part(query_at, 0, width)
-    factor_count = 0 if ruler.factors == 0 else width * width if formula == MAHALANOBIS else width
-    factors = part(as_pointer(ruler.factors, np.float64), 0, factor_count)
-    # Rows are fetched about a kilobyte ahead of their turn.
-    ahead, line = 1 + 1024 // (width * rows.itemsize + 48), 64 // rows.itemsize
-    for turn in range(-min(ahead, count), count):
-        coming = turn + min(ahead, count)
-        if coming < count:
-            for column in range(0, min(width, 16 * line), line):
-                prefetch(rows, picks[coming] * width + column)
-        if turn >= 0:
-            out[turn] = _distance(formula, ruler.p, part(rows, picks[turn] * width, width), query, factors)

@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, type_callable
+from numba.extending import lower_builtin, type_callable
 
 from nearkin.kernels.vector.types import (
     I32,
@@ -15,6 +15,7 @@ from nearkin.kernels.vector.types import (
     Lanes,
     Vec,
     each_row,
+    intrinsic,
     lanewise,
     llvm_call,
     pick,
@@ -163,7 +164,7 @@ def convert(_: Any, value: Any, dtype: Any) -> Any:
             context, *rest
         )
 
-    return type(value)(dtype.dtype, value.lanes)(value, types.NumberClass(dtype.dtype)), emit
+    return type(value)(dtype.dtype, value.lanes)(value, dtype), emit
 
 
 @intrinsic
@@ -234,6 +235,17 @@ def shift_in(_: Any, vector: Any) -> Any:
 
 def lane_mask(builder: Any, bits: Any, lanes: int) -> Any:
     return builder.bitcast(builder.trunc(bits, ir.IntType(lanes)), ir.VectorType(ir.IntType(1), lanes))
+
+
+@intrinsic
+def select(_: Any, bits: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen` in the lanes whose bits are set, and `otherwise` in the rest."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+        (operands,) = each_row(context, builder, signature.args[1:], values[1:])
+        return builder.select(lane_mask(builder, values[0], chosen.lanes), *operands)
+
+    return chosen(types.uint64, chosen, otherwise), emit
 
 
 @intrinsic

@@ -7,12 +7,11 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
-from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
 from nearkin.kernels.target import GUESTS
 from nearkin.kernels.vector.arithmetic import cast_lanes, lane_mask
-from nearkin.kernels.vector.types import I32, I64, Tile, Vec, llvm_call, repeat, suffix
+from nearkin.kernels.vector.types import I32, I64, Tile, Vec, intrinsic, llvm_call, repeat, suffix
 
 # Numba has no float16, so such arrays travel as records of their bits, which only `widen` reads.
 HALF = np.dtype([("half", np.uint16)])
@@ -31,6 +30,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, cou
 
 def _first_lanes(builder: Any, count: Any, lanes: int) -> tuple[Any, Any]:
     count = builder.select(builder.icmp_signed("<", count, I64(lanes)), count, I64(lanes))
+    count = builder.select(builder.icmp_signed(">", count, I64(0)), count, I64(0))
     return count, lane_mask(builder, builder.sub(builder.shl(I64(1), count), I64(1)), lanes)
 
 
@@ -78,24 +78,23 @@ def _from_half(context: Any, builder: Any, bits: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def widen(_: Any, array: Any, offset: Any, count: Any, lanes: Any) -> Any:
-    """Like `load_first`, but as float64, whatever kind of number the array holds."""
+def widen(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """Read numbers of any kind as float64. The lanes past the end of the array are zero."""
     is_half = isinstance(array.dtype, types.Record)
     stored = Vec(types.uint16 if is_half else array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, _: Any, values: Sequence[Any]) -> Any:
+        left = builder.sub(context.make_array(array)(context, builder, values[0]).nitems, values[1])
         slot = cgutils.alloca_once(builder, context.get_value_type(stored))
-        with builder.if_else(
-            builder.icmp_signed(">=", values[2], I64(stored.lanes)), likely=True
-        ) as branches:
-            for branch, operands in zip(branches, (values[:2], values[:3]), strict=True):
+        with builder.if_else(builder.icmp_signed(">=", left, I64(stored.lanes)), likely=True) as branches:
+            for branch, operands in zip(branches, (values[:2], [*values[:2], left]), strict=True):
                 with branch:
                     builder.store(_load(context, builder, array, operands, stored), slot)
         if is_half:
             return _from_half(context, builder, builder.load(slot))
         return cast_lanes(context, builder, builder.load(slot), stored.dtype, types.float64)
 
-    return Vec(types.float64, stored.lanes)(array, types.int64, types.int64, lanes), emit
+    return Vec(types.float64, stored.lanes)(array, types.int64, lanes), emit
 
 
 @intrinsic(prefer_literal=True)
@@ -183,6 +182,19 @@ def part(_: Any, source: Any, offset: Any, size: Any) -> Any:
         return _as_array(context, builder, kind, data, values[2])
 
     return kind(source, types.int64, types.int64), emit
+
+
+@intrinsic
+def row_of(_: Any, array: Any, row: Any) -> Any:
+    """A row of a contiguous 2-d array."""
+    kind = types.Array(array.dtype, 1, "C")
+
+    def emit(context: Any, builder: Any, _: Any, values: Sequence[Any]) -> Any:
+        width = builder.extract_value(context.make_array(array)(context, builder, values[0]).shape, 1)
+        data = _address(context, builder, array, values[0], builder.mul(values[1], width), width)
+        return _as_array(context, builder, kind, data, width)
+
+    return kind(array, types.int64), emit
 
 
 @intrinsic

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba.extending import intrinsic
 
 from nearkin.kernels import target as targets
 from nearkin.kernels.target import TARGET, Target
-from nearkin.kernels.vector.types import I64, lanewise, llvm_call, pick, widest
+from nearkin.kernels.vector.types import I64, intrinsic, lanewise, llvm_call, pick, widest
 
 I8, I16 = ir.IntType(8), ir.IntType(16)
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 from nearkin.kernels.target import GUESTS
 
+intrinsic: Any = extending.intrinsic  # callers omit the first parameter, which its own annotations miss
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -89,7 +90,7 @@ def lanewise(operation: Callable[..., Any]) -> Callable[..., Any]:
     """Turn `operation(builder, dtype, *vectors)` into code for any mix of numbers, vectors and tiles."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
-        kinds = [kind for kind in signature.args if not isinstance(kind, types.NumberClass)]
+        kinds = [kind for kind in signature.args if not isinstance(kind, types.DTypeSpec)]
         dtype = next(kind.dtype for kind in kinds if isinstance(kind, Lanes))
         rows = [
             operation(builder, dtype, *row) for row in each_row(context, builder, kinds, values[: len(kinds)])

@@ -1,0 +1,187 @@
+"""Brute force, cell by cell: the queries that a cell could serve share each pass of the register tile."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.kernels.codings import Cells, Coding, floats
+from nearkin.kernels.compiling import kernel, routine, step
+from nearkin.kernels.job import NODES, SCREENED, Job
+from nearkin.kernels.ordering import LANES, first_lanes, value_reaching
+from nearkin.kernels.shortlist import begin, finish, offer
+from nearkin.kernels.target import GUESTS, PANEL
+from nearkin.kernels.vector import (
+    bit_count,
+    lane_max,
+    load,
+    load_first,
+    local_array,
+    lowest_bit,
+    multiply_add,
+    part,
+    splat,
+    spread,
+    store,
+)
+
+MOST_CELL_ROWS = 8192
+_MOST_PANELS = MOST_CELL_ROWS // PANEL + 2
+_TILE = GUESTS * PANEL
+_TERMS = 6 * GUESTS
+_GAINS, _OFFSETS, _WIDTHS, _BIAS_SHARES, _MARGINS, _CEILINGS = range(0, _TERMS, GUESTS)
+_FARTHEST = np.finfo(np.float32).max
+_ONE = np.uint64(1)
+
+
+class Visits(NamedTuple):
+    """Scratch for a batch of queries. Arrays that feed the tile have GUESTS spare rows."""
+
+    points: NDArray[np.float32]
+    gaps: NDArray[np.float32]  # (queries, cells padded to panels): distances to the centres
+    bands: NDArray[np.float32]  # (4, queries): each round visits the cells whose gap lies in the next band
+    reaches: NDArray[np.float32]  # how far from each query a wanted row can be
+    guests: NDArray[np.int32]  # (3, queries): those that visit a cell, their first panels, and both in order
+    codes: NDArray[Any]  # (GUESTS, words)
+
+
+@step
+def _order_guests(guests: Any, count: int, panels: int) -> None:
+    """Guests that need the same panels should share a tile."""
+    starts = local_array(_MOST_PANELS, np.int32)
+    for panel in range(panels + 1):
+        starts[panel] = 0
+    for guest in range(count):
+        starts[guests[1, guest] + 1] += 1
+    for panel in range(panels):
+        starts[panel + 1] += starts[panel]
+    for guest in range(count):
+        guests[2, starts[guests[1, guest]]] = guest
+        starts[guests[1, guest]] += 1
+
+
+@step
+def _invite(cells: Cells, visits: Visits, cell: int, count: int, turn: int, growth: Any) -> int:
+    """List the queries that visit a cell in this round. Rows nearer the centre than gap - reach are too far."""
+    first, stop = cells.first_panels[cell], cells.first_panels[cell + 1]
+    outermost, invited = cells.radii[stop - 1] * growth, 0
+    for slot in range(np.uint64(count)):
+        gap = visits.gaps[slot, np.uint64(cell)]
+        visits.guests[0, np.uint64(invited)] = slot
+        in_band = (visits.bands[np.uint64(turn), slot] < gap) & (gap <= visits.bands[np.uint64(turn + 1), slot])
+        invited += in_band & (gap <= (outermost + visits.reaches[slot]) * growth)
+    for guest in range(invited):
+        slot, skipped = visits.guests[0, guest], 0
+        for panel in range(first, stop - 1, LANES):
+            radii = load_first(cells.radii, panel, stop - 1 - panel, LANES)
+            too_near = (radii * growth + visits.reaches[slot]) * growth < visits.gaps[slot, cell]
+            skipped += bit_count(too_near & first_lanes(stop - 1 - panel))
+        visits.guests[1, guest] = skipped
+    if invited:
+        _order_guests(visits.guests, invited, stop - first)
+    return invited
+
+
+@routine
+def _harvest(cells: Cells, job: Job, panel: int, scores: Any, terms: Any, slots: Any) -> None:
+    """Offer the rows of a tile that were not ruled out."""
+    waiting = np.uint64(0)
+    for guest in range(GUESTS):
+        hit = load(scores, guest * PANEL, PANEL) <= terms[_CEILINGS + guest]
+        waiting |= np.uint64(hit != 0) << np.uint64(guest)
+    while waiting:
+        guest = lowest_bit(waiting)
+        waiting &= waiting - _ONE
+        lanes = load(scores, guest * PANEL, PANEL) <= terms[_CEILINGS + guest]
+        while lanes:
+            lane = lowest_bit(lanes) // LANES * LANES
+            lanes &= ~(first_lanes(LANES) << np.uint64(lane))
+            at, lowers = panel * PANEL + lane, load(scores, guest * PANEL + lane, LANES) + terms[_OFFSETS + guest]
+            uppers = multiply_add(load(cells.steps, at, LANES), terms[_WIDTHS + guest], lowers)
+            uppers = multiply_add(abs(load(cells.biases, at, LANES)), terms[_BIAS_SHARES + guest], uppers)
+            offer(job, slots[guest], load(cells.rows, at, LANES), lowers, uppers + terms[_MARGINS + guest])
+        terms[_CEILINGS + guest] = job.lists.states[slots[guest]].limit - terms[_OFFSETS + guest]
+
+
+@cache
+def scanner(coding: Coding) -> Any:
+    """The search kernel for a coding. It scans every `shares`-th cell, so that threads can split the rows."""
+    root, code_guest, numbers = coding.norm.root, coding.code_guest, coding.numbers
+    totals_to_centres = floats(coding.norm).numbers
+
+    @step
+    def reach(job: Job, slot: int) -> Any:
+        limit = job.lists.states[slot].limit
+        return lane_max(root(splat(limit, LANES), job.stored.gauge.power)) if limit < np.inf else limit
+
+    @routine
+    def plan(cells: Cells, job: Job, visits: Visits, count: int, share: int, shares: int) -> None:
+        """Measure the gaps. The nearest cell comes first, then a few more, so that limits are soon tight."""
+        cell_count, stride, power = len(cells.centres), visits.points.shape[1], job.stored.gauge.power
+        tile = local_array(_TILE, np.float32)
+        for first in range(0, count, GUESTS):
+            points = part(visits.points, first * stride, GUESTS * stride)
+            for panel in range(len(cells.centre_panels)):
+                store(tile, 0, root(totals_to_centres(cells.centre_panels, panel, points, tile, power), power))
+                for guest in range(GUESTS):
+                    at = (first + guest) * visits.gaps.shape[1] + panel * PANEL
+                    store(visits.gaps, at, load(tile, guest * PANEL, PANEL))
+        near = min(4 + 8 * job.lists.k * cell_count // cells.rows.size, (cell_count - share - 1) // shares + 1)
+        for slot in range(count):
+            gaps = part(visits.gaps, slot * visits.gaps.shape[1], visits.gaps.shape[1])
+            for cell in range(cell_count if shares > 1 else 0):
+                gaps[cell] = gaps[cell] if cell % shares == share else np.inf
+            visits.bands[0, slot], visits.bands[3, slot], visits.reaches[slot] = -1, _FARTHEST, reach(job, slot)
+            for band, wanted in (1, 1), (2, near + 0):
+                gap = value_reaching(gaps, cell_count, wanted, wanted // 2) if job.lists.k else -1
+                visits.bands[band, slot] = min(gap, _FARTHEST)
+            visits.bands[2, slot] = max(visits.bands[1, slot], visits.bands[2, slot])
+
+    @step
+    def visit(cells: Cells, job: Job, visits: Visits, cell: int, first_guest: int, count: int) -> int:
+        """Pass one tile of guests over a cell's panels."""
+        starts, slots = local_array(GUESTS, np.int32), local_array(GUESTS, np.int64)
+        terms, scores = local_array(_TERMS, np.float32), local_array(_TILE, np.float32)
+        stride, size = visits.points.shape[1], visits.codes.shape[1]
+        centre, notes = part(cells.centres, cell * stride, stride), part(cells.notes, 3 * cell, 3)
+        for guest in range(GUESTS):
+            starts[guest], terms[_GAINS + guest], terms[_CEILINGS + guest] = 0, 0, np.nan
+        for guest in range(count):
+            slot = slots[guest] = visits.guests[0, visits.guests[2, first_guest + guest]]
+            point, codes = part(visits.points, slot * stride, stride), part(visits.codes, guest * size, size)
+            starts[guest], gain, offset, width, bias_share, margin = code_guest(point, centre, notes, codes)
+            terms[_GAINS + guest], terms[_OFFSETS + guest], terms[_WIDTHS + guest] = gain, offset, width
+            terms[_BIAS_SHARES + guest], terms[_MARGINS + guest] = bias_share, margin
+            terms[_CEILINGS + guest] = job.lists.states[slot].limit - offset
+        first = cells.first_panels[cell] + visits.guests[1, visits.guests[2, first_guest]]
+        stop, codes = cells.first_panels[cell + 1], part(visits.codes, 0, GUESTS * size)
+        for panel in range(first, stop):
+            scaled = numbers(cells.words, panel, codes, starts, job.stored.gauge.power)
+            scaled *= load(cells.steps, panel * PANEL, PANEL)
+            tile = multiply_add(scaled, spread(terms, _GAINS, 1, PANEL), load(cells.biases, panel * PANEL, PANEL))
+            if tile <= spread(terms, _CEILINGS, 1, PANEL):
+                store(scores, 0, tile)
+                _harvest(cells, job, panel, scores, terms, slots)
+        for guest in range(count):
+            visits.reaches[slots[guest]] = reach(job, slots[guest])
+        return (stop - first) * PANEL * count
+
+    @kernel
+    def scan(cells: Cells, job: Job, visits: Visits, share: int, shares: int) -> None:
+        stride, batch, tally = visits.points.shape[1], len(job.lists.states), job.lists.tally
+        for first in range(0, len(job.asked.queries), batch):
+            count = min(batch, len(job.asked.queries) - first)
+            for slot in range(count):
+                begin(job, slot, first + slot, part(visits.points, slot * stride, stride))
+            plan(cells, job, visits, count, share, shares)
+            for turn in range(0 if job.lists.k else 2, 3):
+                for cell in range(share, len(cells.centres), shares):
+                    invited = _invite(cells, visits, cell, count, turn, np.float32(job.stored.gauge.growth))
+                    tally[NODES] += invited
+                    for guest in range(0, invited, GUESTS):
+                        tally[SCREENED] += visit(cells, job, visits, cell, guest, min(GUESTS, invited - guest))
+            for slot in range(count):
+                finish(job, slot)
+
+    return scan

@@ -1,0 +1,49 @@
+"""Finding identical rows, so that a structure holds one of each."""
+
+from typing import Any
+
+import numpy as np
+
+from nearkin.kernels.compiling import kernel, step
+from nearkin.kernels.distance import LANES
+from nearkin.kernels.vector import convert, lane_numbers, lane_sum, part, prefetch, reinterpret, widen
+
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_AHEAD = 16
+
+
+@kernel
+def hash_rows(rows: Any, picks: Any, hashes: Any) -> None:
+    width = rows.shape[1]
+    for turn in range(len(picks)):
+        row, mixed = part(rows, picks[turn] * width, width), convert(lane_numbers(LANES), np.uint64) * _MIXER
+        for column in range(0, width, LANES):
+            mixed ^= reinterpret(widen(row, column, LANES), np.uint64)
+            mixed = (mixed ^ (mixed >> 32)) * _MIXER
+        total = lane_sum(mixed ^ (mixed >> 29))
+        hashes[turn] = (total * _MIXER) >> np.uint64(32)
+
+
+@step
+def _identical(rows: Any, first: int, second: int) -> bool:
+    width = rows.shape[1]
+    one, other = part(rows, first * width, width), part(rows, second * width, width)
+    unequal = np.uint64(0)
+    for column in range(0, width, LANES):
+        unequal |= widen(one, column, LANES) != widen(other, column, LANES)
+    return not unequal
+
+
+@kernel
+def link_copies(rows: Any, hashes: Any, table: Any, next_copy: Any, is_first: Any) -> None:
+    """Chain identical rows in order. The table holds -1, and its size is a power of two above the row count."""
+    mask = len(table) - 1
+    for row in range(len(rows) - 1, -1, -1):
+        prefetch(table, hashes[max(row - _AHEAD, 0)] & mask)
+        at = hashes[row] & mask
+        while table[at] >= 0 and not (hashes[table[at]] == hashes[row] and _identical(rows, table[at], row)):
+            at = (at + 1) & mask
+        next_copy[row], is_first[row] = table[at], True
+        if table[at] >= 0:
+            is_first[table[at]] = False
+        table[at] = row

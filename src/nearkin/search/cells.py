@@ -1,0 +1,149 @@
+"""Brute force over cells of nearby rows, coded in bytes or bits where the metric allows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.kernels import codings, norms
+from nearkin.kernels.cell_building import MOST_CLUSTERS, cell_coder, cluster
+from nearkin.kernels.cell_scanning import MOST_CELL_ROWS, Visits, scanner
+from nearkin.kernels.codings import Cells, Coding
+from nearkin.kernels.job import Job
+from nearkin.kernels.ordering import LANES
+from nearkin.kernels.target import GUESTS, PANEL
+from nearkin.search.screened import Screened, aligned
+from nearkin.search.spaces import Space
+from nearkin.threads import run_all, spans, thread_count
+
+_CELL_ROWS = 512  # the size aimed at, where the rows cluster
+_SAMPLE_PER_CLUSTER = 32
+_WORTH_SPLITTING = 0.85  # the share of the variance that may be left
+_CHUNK_VALUES = 1 << 17
+_MOST_CELL_VALUES = 1 << 22
+_GAPS_BYTES = 1 << 23
+
+
+def build_seconds(count: int, width: int) -> float:
+    return 1e-4 + count * (3e-8 + 8e-10 * width)
+
+
+def tuned_coding(space: Space) -> Coding:
+    if space.is_binary:
+        return codings.BITS
+    by_norm = {norms.SQUARES: codings.DOT_PRODUCTS, norms.SIZES: codings.BYTE_LEVELS}
+    return by_norm.get(space.norm) or codings.floats(space.norm)
+
+
+def _whole(count: Any, unit: int) -> Any:
+    return -(-count // unit)
+
+
+def _points(space: Space, ids: NDArray[np.int32]) -> NDArray[np.float32]:
+    """Working coordinates, padded to whole vectors and followed by spare rows for the tile."""
+    stride = _whole(space.width, LANES) * LANES
+    points = aligned((len(ids) + GUESTS, stride), np.float32)
+    points[:, stride - LANES :], points[len(ids) :] = 0, 0
+    return space.points(ids, points)
+
+
+def _split(space: Space, ids: NDArray[np.int32], largest: int, threads: int) -> NDArray[np.int64]:
+    """Rearrange `ids` into clusters, and return their sizes: just one if clusters would be no tighter."""
+    clusters = min(MOST_CLUSTERS, round(len(ids) / _CELL_ROWS))
+    picks = np.random.default_rng(len(ids)).integers(len(ids), size=clusters * _SAMPLE_PER_CLUSTER)
+    sample, count = _points(space, ids[picks]), len(picks)
+    centres, sums = np.full((space.width, MOST_CLUSTERS), np.inf, np.float32), np.empty_like(sample[:MOST_CLUSTERS])
+    labels = np.empty(max(len(ids), count), np.uint8)
+    centres[:, 0] = sample[0, : space.width]
+    spread = cluster(sample, count, centres, sums, labels, 1)
+    centres[:, :clusters] = sample[:clusters, : space.width].T
+    if cluster(sample, count, centres, sums, labels, 3) >= _WORTH_SPLITTING * spread and len(ids) <= largest:
+        return np.array([len(ids)])
+
+    def label(span: slice) -> None:
+        cluster(_points(space, ids[span]), span.stop - span.start, centres, sums, labels[span], 0)
+
+    run_all(label, spans(len(ids), threads, _CHUNK_VALUES // space.width), threads)
+    sizes = np.bincount(labels[: len(ids)])
+    if sizes.max() > 0.95 * len(ids):
+        # Clustering makes no headway, as when most rows are alike to float32.
+        return np.diff(np.linspace(0, len(ids), _whole(len(ids), largest) + 1).astype(np.int64))
+    ids[:] = ids[np.argsort(labels[: len(ids)], kind="stable")]
+    return sizes[sizes > 0]
+
+
+def _cell_edges(space: Space, ids: NDArray[np.int32], threads: int) -> NDArray[np.int64]:
+    """Rearrange `ids` into cells, by splitting each run until it is small or has no clusters."""
+    largest = min(MOST_CELL_ROWS, max(2 * _CELL_ROWS, _MOST_CELL_VALUES // space.width))
+    edges, waiting = [0, len(ids)], [ids_run for ids_run in [(0, len(ids))] if len(ids) > 2 * _CELL_ROWS]
+    while waiting:
+        inner = threads if len(waiting) == 1 else 1
+        sizes = run_all(lambda run, inner=inner: _split(space, ids[run[0] : run[1]], largest, inner), waiting, threads)  # type: ignore[misc]
+        cuts = [(start + np.cumsum([0, *own])).tolist() for (start, _), own in zip(waiting, sizes, strict=True)]
+        runs = [run for own in cuts if len(own) > 2 for run in zip(own, own[1:], strict=False)]
+        edges += [start for start, _ in runs]
+        waiting = [(start, stop) for start, stop in runs if stop - start > 2 * _CELL_ROWS]
+    return np.unique(edges)
+
+
+class CellScan(Screened):
+    least_job = 8 * GUESTS
+
+    def __init__(
+        self, space: Space, ids: NDArray[np.int32], next_copy: NDArray[np.int32], coding: Coding | None = None
+    ) -> None:
+        super().__init__(space, next_copy, np.float32)
+        self.coding = coding or tuned_coding(space)
+        self._scan = scanner(self.coding)
+        ids, threads = ids.copy(), thread_count(None, build_seconds(len(ids), space.width) / 4)
+        self._cells = self._coded(ids, _cell_edges(space, ids, threads), threads)
+        self.batch = max(GUESTS, min(1024, _GAPS_BYTES // (4 * len(self._cells.centres))))
+        self.rows_per_query = float(len(ids))
+        self.can_split_rows = self.seconds_per_query(1) * GUESTS > 4e-4
+
+    def _coded(self, ids: NDArray[np.int32], edges: NDArray[np.int64], threads: int) -> Cells:
+        width, coding, count = self.space.width, self.coding, len(edges) - 1
+        stride = _whole(width, LANES) * LANES
+        first_panels = np.concatenate([[0], np.cumsum(_whole(np.diff(edges), PANEL))])
+        panels = first_panels[-1]
+        centres = aligned((_whole(count, PANEL) * PANEL, stride), np.float32, 0)
+        cells = Cells(
+            centres=centres[:count],
+            centre_panels=aligned((len(centres) // PANEL, width, PANEL), np.float32),
+            first_panels=first_panels,
+            notes=np.zeros((count, 3), np.float32),
+            radii=np.empty(panels, np.float32),
+            words=aligned((panels, _whole(width, coding.columns_per_word), PANEL), coding.word, 0),
+            biases=aligned((panels, PANEL), np.float32, np.nan),
+            steps=aligned((panels, PANEL), np.float32, 0),
+            rows=aligned((panels, PANEL), np.int32, 0),
+        )
+
+        def code(run: tuple[int, int]) -> None:
+            own = ids[edges[run[0]] : edges[run[1]]]
+            codes = np.empty(_whole(stride, coding.columns_per_word), coding.word)
+            scratch = np.empty(len(own), np.float32), np.empty(len(own), np.float32), np.empty_like(own), codes
+            cell_coder(coding)(cells, edges, *run, ids, _points(self.space, own), scratch, self.space.power)
+
+        chunks = np.unique(edges[:-1] // max(1, _CHUNK_VALUES // stride), return_index=True)[1].tolist()
+        run_all(code, list(zip(chunks, [*chunks[1:], count], strict=True)), threads)
+        cells.centre_panels[:] = centres[:, :width].reshape(-1, PANEL, width).transpose(0, 2, 1)
+        return cells
+
+    def seconds_per_query(self, k: int) -> float:
+        return 5e-7 + 1e-7 * k + self.rows_per_query * (self._cells.words.shape[1] + 3) * 1e-11
+
+    def _scratch(self, slots: int) -> Visits:
+        cells, coding = self._cells, self.coding
+        stride = cells.centres.shape[1]
+        return Visits(
+            points=aligned((slots + GUESTS, stride), np.float32, 0),
+            gaps=np.empty((slots + GUESTS, len(cells.centre_panels) * PANEL + LANES), np.float32),
+            bands=np.empty((4, slots), np.float32),
+            reaches=np.empty(slots, np.float32),
+            guests=np.empty((3, slots + 1), np.int32),
+            codes=aligned((GUESTS, _whole(stride, coding.columns_per_word)), coding.word, 0),
+        )
+
+    def _search(self, job: Job, scratch: Visits, share: int, shares: int) -> None:
+        self._scan(self._cells, job, scratch, share, shares)

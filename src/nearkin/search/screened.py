@@ -1,0 +1,181 @@
+"""What the compiled structures share: cutting a search into jobs, and running those on threads."""
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.kernels.job import MATCHES, STATE, Asked, Job, Shortlists, Stored
+from nearkin.kernels.ordering import LANES
+from nearkin.kernels.shortlist import group_matches, measure_every_row
+from nearkin.search.contract import EVERY_ROW, Nearest, Scope, Within
+from nearkin.search.merging import chain_within, merge_nearest
+from nearkin.search.spaces import Space
+from nearkin.threads import run_all, spans, thread_count
+
+NO_COPIES = np.empty(0, np.int32)
+_ALL_ALLOWED, _NO_SCOPES, _NO_RADII = np.empty(0, np.bool_), np.empty((0, 3), np.int32), np.empty(0)
+_JOB_SECONDS = 0.1  # Python sees Ctrl-C between jobs
+_JOB_BYTES = 1 << 23  # of queries, and again of shortlists
+_KEPT_SCRATCH_BYTES = 1 << 16
+_RADIUS_ROOM = 240
+
+
+def aligned(shape: tuple[int, ...], dtype: type, fill: float | None = None) -> NDArray[Any]:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = (np.zeros if fill == 0 else np.empty)(size + 64, np.uint8)
+    start = -memory.__array_interface__["data"][0] % 64
+    array = memory[start : start + size].view(dtype).reshape(shape)
+    if fill:
+        array.fill(fill)
+    return array
+
+
+class Screened:
+    """A structure whose kernel screens rows onto shortlists. Subclasses supply the kernel and its costs."""
+
+    batch = 1  # how many queries the kernel likes to have in progress
+    least_job = 1  # in queries; fewer would waste the kernel's time
+    can_split_rows = False
+
+    def __init__(self, space: Space, next_copy: NDArray[np.int32], dtype: type) -> None:
+        self.space, self._height = space, len(space.rows)
+        self._stored = {
+            exact: Stored(space.ruler, self._gauge(dtype, exact), space.query_placement, next_copy, _ALL_ALLOWED)
+            for exact in (False, True)
+        }
+        self._kept = threading.local()
+
+    def _gauge(self, dtype: type, exact_queries: bool) -> Any:
+        return self.space.gauge(dtype, exact_queries)
+
+    def seconds_per_query(self, k: int) -> float:
+        """A rough cost on one thread."""
+        raise NotImplementedError
+
+    def _scratch(self, slots: int) -> Any:
+        """What the kernel needs besides shortlists."""
+        raise NotImplementedError
+
+    def _search(self, job: Job, scratch: Any, share: int, shares: int) -> None:
+        raise NotImplementedError
+
+    def _workspace(self, count: int, k: int) -> tuple[Shortlists, Any]:
+        """Scratch for a job. That of a single query is kept, since making it would outlast the search."""
+        if count == 1 and (kept := getattr(self._kept, "workspace", None)) and kept[0].k == k:
+            kept[0].tally.fill(0)
+            return kept
+        room = _RADIUS_ROOM if k == 0 else 2 * k + 48
+        if k and not self._stored[False].gauge["bounded_above"]:
+            room = k + max(k // 2, LANES)  # only measuring can lower the limit
+        size = -(-room // LANES) * LANES + 2 * LANES
+        slots = max(1, min(count, self.batch, _JOB_BYTES // (20 * size)))
+        lists = Shortlists(
+            k,
+            room,
+            np.empty(slots, STATE),
+            np.empty((slots + 1, size), np.int32),
+            np.empty((slots, size), np.float32),
+            np.empty((slots, size), np.float32),
+            np.empty((slots + 1, size)),
+            np.zeros(4, np.int64),
+        )
+        workspace = lists, self._scratch(slots)
+        if count == 1 and lists.distances.nbytes <= _KEPT_SCRATCH_BYTES:
+            self._kept.workspace = workspace
+        return workspace
+
+    def run(
+        self, queries: Any, k: int, scope: Scope, radii: Any, out: Any, share: int = 0, shares: int = 1
+    ) -> NDArray[np.int64]:
+        """Do one job on this thread, and return its tally. `out` is the flat distances and rows."""
+        stored, scopes = self._stored[queries.itemsize <= 2 or queries.dtype == np.float32], _NO_SCOPES
+        queries = np.array(queries, np.float64, order="C")
+        if scope is not EVERY_ROW:
+            stored, scopes = self._restricted(stored, scope, len(queries))
+        sources = queries if self.space.embed is None else self.space.embed(queries)
+        lists, scratch = self._workspace(len(queries), k)
+        self._search(Job(stored, Asked(queries, sources, scopes, radii, *out), lists), scratch, share, shares)
+        return lists.tally
+
+    def _restricted(self, stored: Stored, scope: Scope, count: int) -> tuple[Stored, NDArray[np.int32]]:
+        if scope.allowed is not None:
+            stored = stored._replace(allowed=_writeable_view(scope.allowed))
+        if all(part is None for part in scope[1:]):
+            return stored, _NO_SCOPES
+        scopes = np.empty((count, 3), np.int32)
+        for column, (part, default) in enumerate(zip(scope[1:], (0, self._height, -1), strict=True)):
+            scopes[:, column] = default if part is None else np.clip(part, -(column == 2), self._height)
+        return stored, scopes
+
+    def _spans(self, queries: Any, k: int, n_jobs: int | None) -> tuple[list[slice], int]:
+        seconds = self.seconds_per_query(k)
+        threads = thread_count(n_jobs, seconds * max(len(queries), self.least_job // 8))
+        most = min(max(int(_JOB_SECONDS / seconds), self.least_job), _JOB_BYTES // (8 * queries.shape[1]), 16384)
+        return spans(len(queries), threads, most), threads
+
+    def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
+        count = len(queries)
+        found = Nearest(np.empty((count, k)), np.empty((count, k), np.int64))
+        if count == 1 and not self.can_split_rows:
+            self.run(queries, k, scope, _NO_RADII, (found.distances[0], found.rows[0]))
+            return found
+        parts, threads = self._spans(queries, k, n_jobs)
+        if self.can_split_rows and 1 < threads > count // self.least_job * 8:
+
+            def over_some_rows(share: int) -> Nearest:
+                own = Nearest(*map(np.empty_like, found))
+                self.run(queries, k, scope, _NO_RADII, [part.ravel() for part in own], share, threads)
+                return own
+
+            return merge_nearest(run_all(over_some_rows, range(threads), threads), k)
+
+        def for_some_queries(span: slice) -> None:
+            local = scope if scope is EVERY_ROW else scope.of_queries(span)
+            self.run(queries[span], k, local, _NO_RADII, [part[span].ravel() for part in found])
+
+        run_all(for_some_queries, parts, threads)
+        return found
+
+    def within(self, queries: Any, radii: NDArray[np.float64], scope: Scope, n_jobs: int | None) -> Within:
+        def search(span: slice, room: int) -> Within:
+            log = np.empty(room), np.empty(room, np.int64)
+            matches = int(self.run(queries[span], 0, scope.of_queries(span), radii[span], log)[MATCHES])
+            if matches > room:
+                return search(span, matches)
+            offsets = np.zeros(span.stop - span.start + 1, np.int64)
+            found = Within(np.empty(matches), np.empty(matches, np.int64), offsets)
+            group_matches(log[1][:matches], log[0][:matches], offsets, found.rows, found.distances)
+            return found
+
+        # Pages of the log that are never written cost nothing, so it can be generous.
+        def generously(span: slice) -> Within:
+            return search(span, min((span.stop - span.start) * self._height, 1 << 22))
+
+        return chain_within(run_all(generously, *self._spans(queries, 4 * LANES, n_jobs)))
+
+
+def _writeable_view(allowed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Numba would compile every kernel again for a read-only array."""
+    return allowed if allowed.flags.writeable else allowed.copy()
+
+
+class Unscreened(Screened):
+    """No structure: every row is measured. It suits a few queries, or a few rows."""
+
+    def __init__(self, space: Space) -> None:
+        super().__init__(space, NO_COPIES, np.float64)
+        self.least_job = 8
+        self.can_split_rows = self.seconds_per_query(1) > 1e-3
+
+    def seconds_per_query(self, k: int) -> float:
+        return self._height * (self.space.ruler["width"] + 30) * 1e-10 + 1e-7 * k
+
+    def _scratch(self, slots: int) -> Any:
+        return np.zeros(self.space.width)
+
+    def _search(self, job: Job, scratch: Any, share: int, shares: int) -> None:
+        measure_every_row(job, scratch, self._height * share // shares, self._height * (share + 1) // shares)

@@ -1,0 +1,98 @@
+"""The k-d tree and the ball tree: the same splits and the same walk, with different bounds on a node."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.kernels.job import Job
+from nearkin.kernels.ruler import for_kernels
+from nearkin.kernels.tree_building import FAN, fill_boxes, fill_leaves, split_runs
+from nearkin.kernels.tree_walking import Nodes, ball_fitter, to_balls, to_boxes, walker
+from nearkin.search.screened import Screened, aligned
+from nearkin.search.spaces import Space
+from nearkin.threads import run_all, spans, thread_count
+
+LEAF = 32
+_CHUNK_VALUES = 1 << 16
+
+
+def build_seconds(count: int, width: int) -> float:
+    return 6e-5 + count * (1.2e-9 * count.bit_length() + 1.5e-9 * width)
+
+
+def _split(points: Any, ids: NDArray[np.int32], threads: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+    """Rearrange `ids` into a tree. Returns each node's children, and the run (start, stop) of each child."""
+    keys = np.empty(len(ids), points.dtype)
+    spare = np.empty_like(keys), np.empty_like(ids)
+
+    def cut(runs: NDArray[np.int64], parts: int) -> NDArray[np.int64]:
+        edges = np.empty((len(runs), FAN + 1), np.int64)
+        pieces = spans(len(runs), threads, max(1, len(runs) // 8) if threads > 1 else len(runs))
+        run_all(lambda s: split_runs(points, ids, keys, spare, runs[s], edges[s], LEAF, parts), pieces, threads)
+        return np.stack([edges[:, :-1], edges[:, 1:]], axis=-1)
+
+    whole = np.array([[0, len(ids)]])
+    if threads > 1 and len(ids) > 64 * FAN * LEAF:
+        # The root is cut in two stages, so that the second can use the threads.
+        root = cut(cut(whole, 2)[0, :2].copy(), FAN // 2)[:, : FAN // 2].reshape(1, FAN, 2)
+    else:
+        root = cut(whole, FAN)
+    levels = [root]
+    while len(larger := levels[-1][levels[-1][..., 1] - levels[-1][..., 0] > LEAF]):
+        levels.append(cut(larger, FAN))
+    runs = np.concatenate(levels)
+    sizes = runs[..., 1] - runs[..., 0]
+    children = np.zeros(sizes.shape, np.int32)
+    children[sizes > LEAF] = np.arange(1, len(runs))
+    return children, runs
+
+
+class Tree(Screened):
+    batch = 8
+    least_job = 16
+
+    def __init__(
+        self, space: Space, ids: NDArray[np.int32], next_copy: NDArray[np.int32], balls: bool = False
+    ) -> None:
+        self._dtype = dtype = np.float32 if space.is_lossless or space.is_binary else np.float64
+        super().__init__(space, next_copy, dtype)
+        self._walk = walker(space.norm, to_balls if balls else to_boxes)
+        width, threads = space.width, thread_count(None, build_seconds(len(ids), space.width) / 4)
+        if space.is_plain and space.rows.dtype == dtype:
+            ids = ids.copy()
+            children, runs = _split(for_kernels(space.rows), ids, threads)
+        else:
+            order = np.arange(len(ids), dtype=np.int32)
+            children, runs = _split(for_kernels(space.points(ids, np.empty((len(ids), width), dtype))), order, threads)
+            ids = ids[order]
+
+        is_leaf = (children == 0) & (runs[..., 1] > runs[..., 0])
+        starts = np.sort(runs[is_leaf, 0], kind="stable")
+        children[is_leaf] = ~np.searchsorted(starts, runs[is_leaf, 0])
+        leaf_runs = np.column_stack([starts, np.append(starts[1:], len(ids))])
+        leaves, rows = aligned((len(starts), width, LEAF), dtype), aligned((len(starts), LEAF), np.int32)
+        boxes = np.empty((len(starts), 2, width), dtype)
+
+        def fill(span: slice) -> None:
+            own = ids[leaf_runs[span.start, 0] : leaf_runs[span.stop - 1, 1]]
+            points = space.points(own, np.empty((len(own), width), dtype))
+            fill_leaves(points, ids, leaf_runs[span], leaves[span], rows[span], boxes[span])
+
+        run_all(fill, spans(len(starts), threads, _CHUNK_VALUES // (LEAF * width)), threads)
+        self._nodes = Nodes(children, aligned((len(children), 2, width, FAN), dtype), leaves, rows)
+        fill_boxes(children, boxes, self._nodes.shapes)
+        if balls:
+            leaf_spans = np.searchsorted(starts, runs)
+            ball_fitter(space.norm)(self._nodes, leaf_spans, np.empty(width, dtype), space.power)
+        # Until it is measured, assume that the rows fill their space.
+        self.rows_per_query = min(len(ids), LEAF * 2.0 ** min(0.8 * width, 40))
+
+    def seconds_per_query(self, k: int) -> float:
+        return 1e-7 + 2e-8 * k + self.rows_per_query * (self.space.width + 12) * 2.5e-11
+
+    def _scratch(self, slots: int) -> Any:
+        return np.zeros((slots, self.space.width), self._dtype)
+
+    def _search(self, job: Job, scratch: Any, share: int, shares: int) -> None:
+        self._walk(self._nodes, job, scratch)
