@@ -40,7 +40,9 @@ def _label(points: Any, count: int, centres: Any, labels: Any) -> Any:
     for first in range(0, count, GUESTS):
         totals = tile_of(splat(_ZERO, LANES))
         for column in range(len(centres)):
-            gaps = load(centres, column * LANES, LANES) - spread(points, first * stride + column, stride, LANES)
+            gaps = load(centres, column * LANES, LANES) - spread(
+                points, first * stride + column, stride, LANES
+            )
             totals = multiply_add(gaps, gaps, totals)
         store(squares, 0, (reinterpret(totals, np.uint32) >> 4 << 4) | lane_numbers(LANES))
         for guest in range(min(GUESTS, count - first)):
@@ -115,7 +117,9 @@ def cell_coder(coding: Coding) -> Any:
     code_row, in_halves = coding.code_row, coding.word is np.uint64
 
     @kernel
-    def code_cells(cells: Cells, edges: Any, first: int, stop: int, ids: Any, points: Any, scratch: Any, p: float) -> None:
+    def code_cells(
+        cells: Cells, edges: Any, first: int, stop: int, ids: Any, points: Any, scratch: Any, p: float
+    ) -> None:
         sizes, spans, order, codes = scratch
         stride, word_count = points.shape[1], cells.words.shape[1]
         words = part(cells.words, 0, cells.words.size)
@@ -126,7 +130,9 @@ def cell_coder(coding: Coding) -> Any:
             for entry in range(count):
                 totals = largest = splat(_ZERO, LANES)
                 for column in range(0, stride, LANES):
-                    gaps = load(points, (start + entry) * stride + column, LANES) - load(centre, column, LANES)
+                    gaps = load(points, (start + entry) * stride + column, LANES) - load(
+                        centre, column, LANES
+                    )
                     totals, largest = add(totals, gaps, p), maximum(abs(gaps), largest)
                 sizes[entry], spans[entry] = lane_max(root(splat(join(totals), LANES), p)), lane_max(largest)
             _order_by_size(sizes, count, order)

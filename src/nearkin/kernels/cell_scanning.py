@@ -63,13 +63,15 @@ def _order_guests(guests: Any, count: int, panels: int) -> None:
 
 @step
 def _invite(cells: Cells, visits: Visits, cell: int, count: int, turn: int, growth: Any) -> int:
-    """List the queries that visit a cell in this round. Rows nearer the centre than gap - reach are too far."""
+    """List the queries that visit a cell in this round. Rows within gap - reach of its centre are too far."""
     first, stop = cells.first_panels[cell], cells.first_panels[cell + 1]
     outermost, invited = cells.radii[stop - 1] * growth, 0
     for slot in range(np.uint64(count)):
         gap = visits.gaps[slot, np.uint64(cell)]
         visits.guests[0, np.uint64(invited)] = slot
-        in_band = (visits.bands[np.uint64(turn), slot] < gap) & (gap <= visits.bands[np.uint64(turn + 1), slot])
+        in_band = (visits.bands[np.uint64(turn), slot] < gap) & (
+            gap <= visits.bands[np.uint64(turn + 1), slot]
+        )
         invited += in_band & (gap <= (outermost + visits.reaches[slot]) * growth)
     for guest in range(invited):
         slot, skipped = visits.guests[0, guest], 0
@@ -97,7 +99,10 @@ def _harvest(cells: Cells, job: Job, panel: int, scores: Any, terms: Any, slots:
         while lanes:
             lane = lowest_bit(lanes) // LANES * LANES
             lanes &= ~(first_lanes(LANES) << np.uint64(lane))
-            at, lowers = panel * PANEL + lane, load(scores, guest * PANEL + lane, LANES) + terms[_OFFSETS + guest]
+            at, lowers = (
+                panel * PANEL + lane,
+                load(scores, guest * PANEL + lane, LANES) + terms[_OFFSETS + guest],
+            )
             uppers = multiply_add(load(cells.steps, at, LANES), terms[_WIDTHS + guest], lowers)
             uppers = multiply_add(abs(load(cells.biases, at, LANES)), terms[_BIAS_SHARES + guest], uppers)
             offer(job, slots[guest], load(cells.rows, at, LANES), lowers, uppers + terms[_MARGINS + guest])
@@ -123,16 +128,24 @@ def scanner(coding: Coding) -> Any:
         for first in range(0, count, GUESTS):
             points = part(visits.points, first * stride, GUESTS * stride)
             for panel in range(len(cells.centre_panels)):
-                store(tile, 0, root(totals_to_centres(cells.centre_panels, panel, points, tile, power), power))
+                store(
+                    tile, 0, root(totals_to_centres(cells.centre_panels, panel, points, tile, power), power)
+                )
                 for guest in range(GUESTS):
                     at = (first + guest) * visits.gaps.shape[1] + panel * PANEL
                     store(visits.gaps, at, load(tile, guest * PANEL, PANEL))
-        near = min(4 + 8 * job.lists.k * cell_count // cells.rows.size, (cell_count - share - 1) // shares + 1)
+        near = min(
+            4 + 8 * job.lists.k * cell_count // cells.rows.size, (cell_count - share - 1) // shares + 1
+        )
         for slot in range(count):
             gaps = part(visits.gaps, slot * visits.gaps.shape[1], visits.gaps.shape[1])
             for cell in range(cell_count if shares > 1 else 0):
                 gaps[cell] = gaps[cell] if cell % shares == share else np.inf
-            visits.bands[0, slot], visits.bands[3, slot], visits.reaches[slot] = -1, _FARTHEST, reach(job, slot)
+            visits.bands[0, slot], visits.bands[3, slot], visits.reaches[slot] = (
+                -1,
+                _FARTHEST,
+                reach(job, slot),
+            )
             for band, wanted in (1, 1), (2, near + 0):
                 gap = value_reaching(gaps, cell_count, wanted, wanted // 2) if job.lists.k else -1
                 visits.bands[band, slot] = min(gap, _FARTHEST)
@@ -159,7 +172,9 @@ def scanner(coding: Coding) -> Any:
         for panel in range(first, stop):
             scaled = numbers(cells.words, panel, codes, starts, job.stored.gauge.power)
             scaled *= load(cells.steps, panel * PANEL, PANEL)
-            tile = multiply_add(scaled, spread(terms, _GAINS, 1, PANEL), load(cells.biases, panel * PANEL, PANEL))
+            tile = multiply_add(
+                scaled, spread(terms, _GAINS, 1, PANEL), load(cells.biases, panel * PANEL, PANEL)
+            )
             if tile <= spread(terms, _CEILINGS, 1, PANEL):
                 store(scores, 0, tile)
                 _harvest(cells, job, panel, scores, terms, slots)
@@ -180,7 +195,9 @@ def scanner(coding: Coding) -> Any:
                     invited = _invite(cells, visits, cell, count, turn, np.float32(job.stored.gauge.growth))
                     tally[NODES] += invited
                     for guest in range(0, invited, GUESTS):
-                        tally[SCREENED] += visit(cells, job, visits, cell, guest, min(GUESTS, invited - guest))
+                        tally[SCREENED] += visit(
+                            cells, job, visits, cell, guest, min(GUESTS, invited - guest)
+                        )
             for slot in range(count):
                 finish(job, slot)
 

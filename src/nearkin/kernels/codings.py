@@ -60,10 +60,12 @@ class Cells(NamedTuple):
 
 class Coding(NamedTuple):
     norm: Norm
-    word: type  # the dtype in which codes are packed
+    word: Any  # the dtype in which codes are packed
     columns_per_word: int
     code_row: Callable[..., Any]  # (point, centre, notes, codes) -> bias, step
-    code_guest: Callable[..., Any]  # (point, centre, notes, codes) -> start, gain, offset, width, bias_share, margin
+    code_guest: Callable[
+        ..., Any
+    ]  # (point, centre, notes, codes) -> start, gain, offset, width, bias_share, margin
     numbers: Callable[..., Any]  # (words, panel, guests' codes, starts, p) -> a float32 tile
 
 
@@ -84,7 +86,7 @@ def _residuals(point: Any, centre: Any, column: int) -> Any:
 
 @step
 def _quantise(point: Any, centre: Any, limit: int, bias: int, codes: Any) -> Any:
-    """Write the residual as step * code. Returns its square, the step, and sums of codes, squares and errors."""
+    """Write the residual as step * code. Returns its square, the step, and three sums over the codes."""
     squares = largest = code_squares = errors = splat(_ZERO, LANES)
     for column in range(0, len(point), LANES):
         residuals = _residuals(point, centre, column)
@@ -97,7 +99,13 @@ def _quantise(point: Any, centre: Any, limit: int, bias: int, codes: Any) -> Any
         errors = multiply_add(scaled - rounded, scaled - rounded, errors)
         code_squares, total = multiply_add(rounded, rounded, code_squares), total + convert(rounded, np.int32)
         store(codes, column // 4, convert(convert(rounded, np.int32) + bias, np.int8))
-    return lane_sum(squares), size * np.float32(1 / limit), lane_sum(total), lane_sum(code_squares), lane_sum(errors)
+    return (
+        lane_sum(squares),
+        size * np.float32(1 / limit),
+        lane_sum(total),
+        lane_sum(code_squares),
+        lane_sum(errors),
+    )
 
 
 @step
@@ -116,7 +124,14 @@ def _dot_guest(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
     doubt = notes[WORST_ERROR] * math.sqrt(square) / size + notes[LONGEST_CODE] * math.sqrt(error)
     allowance, rounding = np.int32(doubt * (_ONE + _rounding(point))) + 1, _rounding(point)
     start = allowance - _CODE_BIAS * code_sum
-    return start, -2 * size, square * (1 - rounding), 4 * size * allowance, 3 * rounding, 3 * rounding * square
+    return (
+        start,
+        -2 * size,
+        square * (1 - rounding),
+        4 * size * allowance,
+        3 * rounding,
+        3 * rounding * square,
+    )
 
 
 @step
@@ -130,14 +145,17 @@ def _dot_numbers(words: Any, panel: int, codes: Any, starts: Any, _: Any) -> Any
 
 @step
 def _level(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
-    """Write the residual as bytes on the cell's grid. Returns the grid's step, and what rounding and clamping lost."""
+    """Write the residual as bytes on the cell's grid. Returns its step, and what rounding and clamping lost."""
     size = max(notes[SPAN], _LEAST_STEP) * np.float32(1 / 127)
     inverse, rounded_off, clamped_off = _ONE / size, splat(_ZERO, LANES), splat(_ZERO, LANES)
     for column in range(0, len(point), LANES):
         residuals = _residuals(point, centre, column)
         clamped = maximum(minimum(residuals, 127 * size), -127 * size)
         rounded = nearest_integer(clamped * inverse)
-        rounded_off, clamped_off = rounded_off + abs(clamped - rounded * size), clamped_off + abs(residuals - clamped)
+        rounded_off, clamped_off = (
+            rounded_off + abs(clamped - rounded * size),
+            clamped_off + abs(residuals - clamped),
+        )
         store(codes, column // 8, convert(convert(rounded, np.int32) + 128, np.int8))
     drift = (lane_sum(clamped_off) + 127 * size * len(point)) * _rounding(point)
     return size, lane_sum(rounded_off) + drift, lane_sum(clamped_off)

@@ -17,8 +17,8 @@ from nearkin.kernels.target import CPU, FEATURES, TRIPLE
 
 # Kernels allocate nothing, so they can do without reference counts, which are atomic and slow.
 # There is no fast-math: what a kernel says is what it computes, on every machine.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
-_UNCALLABLE_FROM_PYTHON = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_UNCALLABLE_FROM_PYTHON: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 @cache
@@ -95,7 +95,9 @@ def _cached(compiled: Any, function: Any) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL, is cached, and may not allocate arrays."""
-    return _cached(numba.njit(**_OPTIONS, no_cfunc_wrapper=True)(_named_after_closure(function)), function)
+    return _cached(
+        numba.njit(**_OPTIONS | {"no_cfunc_wrapper": True})(_named_after_closure(function)), function
+    )
 
 
 def step(function: Callable[..., Any]) -> Any:

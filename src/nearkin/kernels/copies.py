@@ -36,7 +36,7 @@ def _identical(rows: Any, first: int, second: int) -> bool:
 
 @kernel
 def link_copies(rows: Any, hashes: Any, table: Any, next_copy: Any, is_first: Any) -> None:
-    """Chain identical rows in order. The table holds -1, and its size is a power of two above the row count."""
+    """Chain identical rows in order. The table is all -1; its size is a power of two above the row count."""
     mask = len(table) - 1
     for row in range(len(rows) - 1, -1, -1):
         prefetch(table, hashes[max(row - _AHEAD, 0)] & mask)

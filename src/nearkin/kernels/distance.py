@@ -10,7 +10,18 @@ from typing import Any
 import numpy as np
 
 from nearkin.kernels.compiling import routine, step
-from nearkin.kernels.vector import differs, lane_max, lane_sum, load, local_array, maximum, part, splat, store, widen
+from nearkin.kernels.vector import (
+    differs,
+    lane_max,
+    lane_sum,
+    load,
+    local_array,
+    maximum,
+    part,
+    splat,
+    store,
+    widen,
+)
 
 LANES = 8
 

@@ -39,7 +39,9 @@ def raised(sizes: Any, p: Any) -> Any:
     exponent = convert(reinterpret(shifted >> 23, np.int32) - 127, np.float32)
     mantissa = reinterpret((shifted & 0x7FFFFF) + _ROOT_HALF_BITS, np.float32)
     z = (mantissa - 1) / (mantissa + 1)
-    logarithm = multiply_add(z, multiply_add(z * z, multiply_add(z * z, 0.4, 2 / 3), 2) * (1 / _LN2), exponent)
+    logarithm = multiply_add(
+        z, multiply_add(z * z, multiply_add(z * z, 0.4, 2 / 3), 2) * (1 / _LN2), exponent
+    )
     wanted = minimum(maximum(logarithm * p, -127), 127)
     whole = nearest_integer(wanted)
     x = (wanted - whole) * _LN2

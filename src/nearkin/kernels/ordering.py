@@ -41,7 +41,9 @@ def _rank_run(distances: Any, rows: Any, out_distances: Any, out_rows: Any, star
 
 
 @step
-def _merge(distances: Any, rows: Any, out_distances: Any, out_rows: Any, start: int, run: int, count: int) -> None:
+def _merge(
+    distances: Any, rows: Any, out_distances: Any, out_rows: Any, start: int, run: int, count: int
+) -> None:
     middle, stop = min(start + run, count), min(start + 2 * run, count)
     left, right = start, middle
     for place in range(start, stop):
@@ -93,5 +95,3 @@ def value_reaching(values: Any, count: int, wanted: int, surplus: int) -> Any:
         if wanted <= reached <= wanted + surplus:
             break
     return reinterpret(np.int32(high), np.float32)
-
-

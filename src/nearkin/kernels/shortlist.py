@@ -43,7 +43,11 @@ def _limit_for(gauge: Any, state: Any, total: float) -> Any:
     if state.slack and gauge.power == 2:
         total += (2 * math.sqrt(total) + state.slack) * state.slack
     elif state.slack:
-        total = total + state.slack if gauge.power == 1 else (total ** (1 / gauge.power) + state.slack) ** gauge.power
+        total = (
+            total + state.slack
+            if gauge.power == 1
+            else (total ** (1 / gauge.power) + state.slack) ** gauge.power
+        )
     total = total * gauge.growth + _UNDERFLOW
     return np.float32(total) if total < gauge.ceiling else _INFINITY
 
@@ -72,7 +76,11 @@ def begin(job: Job, slot: int, query: int, point: Any) -> None:
     state.due = lists.room if lists.k <= LANES else lists.k + LANES // 2
     state.start, state.stop, state.excluded = 0, stored.ruler.height, -1
     if len(asked.scopes):
-        state.start, state.stop, state.excluded = asked.scopes[query, 0], asked.scopes[query, 1], asked.scopes[query, 2]
+        state.start, state.stop, state.excluded = (
+            asked.scopes[query, 0],
+            asked.scopes[query, 1],
+            asked.scopes[query, 2],
+        )
     state.limit, state.cutoff = _INFINITY, np.inf
     if lists.k == 0:
         state.cutoff = asked.radii[query]
@@ -100,10 +108,13 @@ def _log_matches(job: Job, state: Any, distances: Any, rows: Any, count: int) ->
     asked, tally, copies = job.asked, job.lists.tally, job.stored.next_copy
     logged = tally[MATCHES]
     for entry in range(count):
-        row = np.int64(rows[entry])
+        row = rows[entry] + 0
         while row >= 0:
             if logged < len(asked.rows):
-                asked.distances[logged], asked.rows[logged] = distances[entry], np.int64(state.query) << 32 | row
+                asked.distances[logged], asked.rows[logged] = (
+                    distances[entry],
+                    np.int64(state.query) << 32 | row,
+                )
             logged += 1
             row = _first_admitted_copy(job, state, np.int64(copies[row])) if len(copies) else -1
     tally[MATCHES] = logged
@@ -216,7 +227,7 @@ def _write_with_copies(job: Job, slot: int, distances: Any, rows: Any) -> int:
     """Each settled row stands for its copies. The k nearest rows are among those of the k nearest groups."""
     state, k, written = job.lists.states[slot], job.lists.k, 0
     for entry in range(state.count):
-        distance, row = job.lists.distances[slot, entry], np.int64(job.lists.rows[slot, entry])
+        distance, row = job.lists.distances[slot, entry], job.lists.rows[slot, entry] + 0
         while row >= 0 and (written < k or (distance == distances[k - 1] and row < rows[k - 1])):
             place_at = min(written, k - 1)
             while place_at and distances[place_at - 1] == distance and rows[place_at - 1] > row:

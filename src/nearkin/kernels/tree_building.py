@@ -26,8 +26,8 @@ FAN = LANES
 
 
 @step
-def _widest_column(points: Any, ids: Any, start: int, stop: int) -> int:
-    """The column along which a sample of the points is most spread out."""
+def _widest_column(points: Any, ids: Any, start: int, stop: int) -> Any:
+    """The column along which a sample of the points is most spread out, and its spread."""
     width, stride = points.shape[1], max(1, (stop - start) // (16 if stop - start < 512 else 48))
     best, best_spread, spreads = 0, -1.0, local_array(LANES, points.dtype)
     for first in range(0, width, LANES):
@@ -38,14 +38,16 @@ def _widest_column(points: Any, ids: Any, start: int, stop: int) -> int:
             low, high = minimum(values, low), maximum(values, high)
         store(spreads, 0, high - low)
         for lane in range(min(LANES, width - first)):
-            best, best_spread = (first + lane, spreads[lane]) if spreads[lane] > best_spread else (best, best_spread)
-    return best
+            best, best_spread = (
+                (first + lane, spreads[lane]) if spreads[lane] > best_spread else (best, best_spread)
+            )
+    return best, best_spread
 
 
 @step
 def _pivot(keys: Any, start: int, stop: int, rank: int) -> Any:
     """The key at about `rank` in sorted order, judged from one vector of samples."""
-    size, samples = stop - start, local_array(LANES, keys.dtype)
+    size, samples = stop - start, local_array(LANES, np.float32)
     for lane in range(LANES):
         samples[lane] = keys[np.uint64(start + ((2 * lane + 1) * size >> 5))]
     wanted, others, pivot = (rank - start) * LANES // size, load(samples, 0, LANES), samples[0]
@@ -80,10 +82,11 @@ def _partition(keys: Any, ids: Any, spare: Any, start: int, stop: int, pivot: An
 @routine
 def _halve(points: Any, ids: Any, keys: Any, spare: Any, start: int, stop: int, leaf: int) -> int:
     """Cut a run across its widest column: near the middle, or between whole leaves in a run of a few."""
-    column, width, size = _widest_column(points, ids, start, stop), points.shape[1], stop - start
-    flat = part(points, 0, points.size)
+    (column, spread), width, size = _widest_column(points, ids, start, stop), points.shape[1], stop - start
+    flat, origin = part(points, 0, points.size), np.float64(points[ids[start], column])
+    scale = 1 / spread if 1e-300 < spread < 1e300 else 1.0  # so that float32 keys tell the points apart
     for entry in range(np.uint64(start), np.uint64(stop)):
-        keys[entry] = flat[np.uint64(ids[entry] * width + column)]
+        keys[entry] = (flat[np.uint64(ids[entry] * width + column)] - origin) * scale
     few = size <= FAN * leaf
     rank = start + ((size + leaf - 1) // leaf // 2 * leaf if few else size // 2)
     tolerance, inclusive = 0 if few else size // 6, False
@@ -101,7 +104,9 @@ def _halve(points: Any, ids: Any, keys: Any, spare: Any, start: int, stop: int, 
 
 
 @kernel
-def split_runs(points: Any, ids: Any, keys: Any, spare: Any, runs: Any, edges: Any, leaf: int, parts: int) -> None:
+def split_runs(
+    points: Any, ids: Any, keys: Any, spare: Any, runs: Any, edges: Any, leaf: int, parts: int
+) -> None:
     """Cut each run (start, stop) of `ids` into at most `parts`, whose FAN + 1 edges are written.
 
     A run that fits in one node is cut into leaves; a larger one into parts that are no smaller than need be.
@@ -136,7 +141,10 @@ def fill_leaves(points: Any, ids: Any, runs: Any, leaves: Any, rows: Any, boxes:
         for lane in range(size):
             rows[leaf, lane] = ids[start + lane] if lane < count else -1
         for column in range(width):
-            values, source = part(leaves, (leaf * width + column) * size, size), (start - runs[0, 0]) * width + column
+            values, source = (
+                part(leaves, (leaf * width + column) * size, size),
+                (start - runs[0, 0]) * width + column,
+            )
             for lane in range(count):
                 values[np.uint64(lane)] = flat[np.uint64(source + lane * width)]
             for lane in range(count, size):
@@ -145,7 +153,10 @@ def fill_leaves(points: Any, ids: Any, runs: Any, leaves: Any, rows: Any, boxes:
             values = part(leaves, (leaf * width + column) * size, size)
             low = high = splat(values[0], LANES)
             for first in range(0, size, LANES):
-                low, high = minimum(load(values, first, LANES), low), maximum(load(values, first, LANES), high)
+                low, high = (
+                    minimum(load(values, first, LANES), low),
+                    maximum(load(values, first, LANES), high),
+                )
             boxes[leaf, 0, column], boxes[leaf, 1, column] = lane_min(low), lane_max(high)
 
 

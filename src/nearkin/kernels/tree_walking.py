@@ -92,11 +92,13 @@ def walker(norm: Norm, bound: Any) -> Any:
                 point, state, depth, child = part(points, slot * width, width), states[slot], -1, 0
                 while True:
                     if child >= 0:
-                        # A key is a child's bound with its lane in the last bits, so the least names the nearest.
+                        # A key is a child's bound with its lane in the last bits: the least is the nearest.
                         depth, visited = depth + 1, visited + 1
                         bounds = reinterpret(bound(add, root, nodes.shapes, child, point, gauge), np.uint32)
                         present = load(nodes.children, child * FAN, FAN) != 0
-                        waiting = select(present, (bounds | _LANE_BITS) - _LANE_BITS + lane_numbers(FAN), _NOTHING)
+                        waiting = select(
+                            present, (bounds | _LANE_BITS) - _LANE_BITS + lane_numbers(FAN), _NOTHING
+                        )
                         path[depth] = child
                     else:
                         screened += size
@@ -104,7 +106,9 @@ def walker(norm: Norm, bound: Any) -> Any:
                             offset = ~child * width * size + lane
                             totals = _totals(add, nodes.leaves, offset, size, point, gauge.power)
                             if totals <= state.limit:
-                                offer(job, slot, load(nodes.rows, ~child * size + lane, LANES), totals, totals)
+                                offer(
+                                    job, slot, load(nodes.rows, ~child * size + lane, LANES), totals, totals
+                                )
                     reach = reinterpret(state.limit, np.uint32) | _LANE_BITS
                     while depth >= 0 and not waiting <= reach:
                         depth -= 1
@@ -114,7 +118,7 @@ def walker(norm: Norm, bound: Any) -> Any:
                     nearest = lane_min(waiting)
                     waiting = select(waiting != nearest, waiting, _NOTHING)
                     store(keys, depth * FAN, waiting)
-                    child = np.int64(nodes.children[path[depth], nearest & _LANE_BITS])
+                    child = nodes.children[path[depth], nearest & _LANE_BITS]
                     prefetch(nodes.rows, ~child * size)
             for slot in range(min(len(states), count - first)):
                 finish(job, slot)

@@ -1,5 +1,7 @@
 """Brute force over cells of nearby rows, coded in bytes or bits where the metric allows."""
 
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from nearkin.kernels import codings, norms
 from nearkin.kernels.cell_building import MOST_CLUSTERS, cell_coder, cluster
 from nearkin.kernels.cell_scanning import MOST_CELL_ROWS, Visits, scanner
 from nearkin.kernels.codings import Cells, Coding
-from nearkin.kernels.job import Job
+from nearkin.kernels.job import MEASURED, SCREENED, Job
 from nearkin.kernels.ordering import LANES
 from nearkin.kernels.target import GUESTS, PANEL
 from nearkin.search.screened import Screened, aligned
@@ -26,6 +28,12 @@ _GAPS_BYTES = 1 << 23
 
 def build_seconds(count: int, width: int) -> float:
     return 1e-4 + count * (3e-8 + 8e-10 * width)
+
+
+def query_seconds(rows_screened: float, width: int, coding: Coding, k: int, together: int) -> float:
+    """The time for one query of `together` in a call; a tile takes as long for one as for GUESTS."""
+    steps = width / coding.columns_per_word * {np.int32: 1, np.float32: 1.5, np.uint64: 3}[coding.word]
+    return 5e-7 + 1e-7 * k + rows_screened * (steps + 8) * 1e-11 * GUESTS / min(together, GUESTS)
 
 
 def tuned_coding(space: Space) -> Coding:
@@ -47,12 +55,15 @@ def _points(space: Space, ids: NDArray[np.int32]) -> NDArray[np.float32]:
     return space.points(ids, points)
 
 
-def _split(space: Space, ids: NDArray[np.int32], largest: int, threads: int) -> NDArray[np.int64]:
+def _split(space: Space, largest: int, threads: int, ids: NDArray[np.int32]) -> NDArray[np.int64]:
     """Rearrange `ids` into clusters, and return their sizes: just one if clusters would be no tighter."""
     clusters = min(MOST_CLUSTERS, round(len(ids) / _CELL_ROWS))
     picks = np.random.default_rng(len(ids)).integers(len(ids), size=clusters * _SAMPLE_PER_CLUSTER)
     sample, count = _points(space, ids[picks]), len(picks)
-    centres, sums = np.full((space.width, MOST_CLUSTERS), np.inf, np.float32), np.empty_like(sample[:MOST_CLUSTERS])
+    centres, sums = (
+        np.full((space.width, MOST_CLUSTERS), np.inf, np.float32),
+        np.empty_like(sample[:MOST_CLUSTERS]),
+    )
     labels = np.empty(max(len(ids), count), np.uint8)
     centres[:, 0] = sample[0, : space.width]
     spread = cluster(sample, count, centres, sums, labels, 1)
@@ -67,7 +78,7 @@ def _split(space: Space, ids: NDArray[np.int32], largest: int, threads: int) -> 
     sizes = np.bincount(labels[: len(ids)])
     if sizes.max() > 0.95 * len(ids):
         # Clustering makes no headway, as when most rows are alike to float32.
-        return np.diff(np.linspace(0, len(ids), _whole(len(ids), largest) + 1).astype(np.int64))
+        return np.bincount(np.arange(len(ids)) // largest)
     ids[:] = ids[np.argsort(labels[: len(ids)], kind="stable")]
     return sizes[sizes > 0]
 
@@ -75,12 +86,14 @@ def _split(space: Space, ids: NDArray[np.int32], largest: int, threads: int) -> 
 def _cell_edges(space: Space, ids: NDArray[np.int32], threads: int) -> NDArray[np.int64]:
     """Rearrange `ids` into cells, by splitting each run until it is small or has no clusters."""
     largest = min(MOST_CELL_ROWS, max(2 * _CELL_ROWS, _MOST_CELL_VALUES // space.width))
-    edges, waiting = [0, len(ids)], [ids_run for ids_run in [(0, len(ids))] if len(ids) > 2 * _CELL_ROWS]
+    edges, waiting = [0, len(ids)], [(0, len(ids))] if len(ids) > 2 * _CELL_ROWS else []
     while waiting:
-        inner = threads if len(waiting) == 1 else 1
-        sizes = run_all(lambda run, inner=inner: _split(space, ids[run[0] : run[1]], largest, inner), waiting, threads)  # type: ignore[misc]
-        cuts = [(start + np.cumsum([0, *own])).tolist() for (start, _), own in zip(waiting, sizes, strict=True)]
-        runs = [run for own in cuts if len(own) > 2 for run in zip(own, own[1:], strict=False)]
+        split = partial(_split, space, largest, threads if len(waiting) == 1 else 1)
+        sizes = run_all(split, [ids[start:stop] for start, stop in waiting], threads)
+        cuts = [
+            (start + np.cumsum([0, *own])).tolist() for (start, _), own in zip(waiting, sizes, strict=True)
+        ]
+        runs = [run for own in cuts if len(own) > 2 for run in pairwise(own)]
         edges += [start for start, _ in runs]
         waiting = [(start, stop) for start, stop in runs if stop - start > 2 * _CELL_ROWS]
     return np.unique(edges)
@@ -98,7 +111,6 @@ class CellScan(Screened):
         ids, threads = ids.copy(), thread_count(None, build_seconds(len(ids), space.width) / 4)
         self._cells = self._coded(ids, _cell_edges(space, ids, threads), threads)
         self.batch = max(GUESTS, min(1024, _GAPS_BYTES // (4 * len(self._cells.centres))))
-        self.rows_per_query = float(len(ids))
         self.can_split_rows = self.seconds_per_query(1) * GUESTS > 4e-4
 
     def _coded(self, ids: NDArray[np.int32], edges: NDArray[np.int64], threads: int) -> Cells:
@@ -122,7 +134,12 @@ class CellScan(Screened):
         def code(run: tuple[int, int]) -> None:
             own = ids[edges[run[0]] : edges[run[1]]]
             codes = np.empty(_whole(stride, coding.columns_per_word), coding.word)
-            scratch = np.empty(len(own), np.float32), np.empty(len(own), np.float32), np.empty_like(own), codes
+            scratch = (
+                np.empty(len(own), np.float32),
+                np.empty(len(own), np.float32),
+                np.empty_like(own),
+                codes,
+            )
             cell_coder(coding)(cells, edges, *run, ids, _points(self.space, own), scratch, self.space.power)
 
         chunks = np.unique(edges[:-1] // max(1, _CHUNK_VALUES // stride), return_index=True)[1].tolist()
@@ -131,7 +148,16 @@ class CellScan(Screened):
         return cells
 
     def seconds_per_query(self, k: int) -> float:
-        return 5e-7 + 1e-7 * k + self.rows_per_query * (self._cells.words.shape[1] + 3) * 1e-11
+        return query_seconds(self.rows_per_query, self.space.width, self.coding, k, GUESTS)
+
+    def coding_pays(self, queries: Any, k: int) -> bool:
+        """Whether the codes save more than is lost in measuring the rows that they fail to rule out."""
+        if self.coding.word is np.float32:
+            return True
+        tally, width = self.try_out(queries, k), self.space.width
+        lost = (tally[MEASURED] - 2 * k) * (1.5e-8 + 2e-10 * width)
+        by_floats = query_seconds(tally[SCREENED], width, codings.floats(self.space.norm), k, GUESTS)
+        return bool(self.seconds_per_query(k) + lost < by_floats * 1.25)
 
     def _scratch(self, slots: int) -> Visits:
         cells, coding = self._cells, self.coding

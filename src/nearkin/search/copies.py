@@ -30,7 +30,11 @@ def distinct_rows(rows: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[np.int
     if _copies_of_a_typical_row(rows) <= _TOLERABLE_COPIES:
         return everything, NO_COPIES
     hashes, threads = np.empty(len(rows), np.uint32), thread_count(None, rows.size * 2e-10 + len(rows) * 1e-9)
-    run_all(lambda s: hash_rows(rows, everything[s], hashes[s]), spans(len(rows), threads, len(rows)), threads)
+    run_all(
+        lambda s: hash_rows(rows, everything[s], hashes[s]), spans(len(rows), threads, len(rows)), threads
+    )
     next_copy, is_first = np.empty_like(everything), np.empty(len(rows), np.bool_)
-    link_copies(rows, hashes, np.full(1 << (len(rows) * 5 // 4).bit_length(), -1, np.int32), next_copy, is_first)
+    link_copies(
+        rows, hashes, np.full(1 << (len(rows) * 5 // 4).bit_length(), -1, np.int32), next_copy, is_first
+    )
     return everything[is_first], next_copy

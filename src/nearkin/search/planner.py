@@ -1,42 +1,148 @@
-"""Choosing and building the structure that searches a run of rows."""
+"""Choosing the structure that searches a run of rows, and building it when it will pay.
 
+Choices rest on counts of work and fixed unit costs, never on a clock, so they are repeatable.
+"""
+
+import math
+import os
+import threading
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from nearkin.kernels import codings
 from nearkin.metrics import Metric
 from nearkin.rows import is_sparse
-from nearkin.search.cells import CellScan
-from nearkin.search.contract import Nearest, Scope, Within
+from nearkin.search import cells, tree
+from nearkin.search.contract import Nearest, Scope, Structure, Within
 from nearkin.search.copies import distinct_rows
 from nearkin.search.pairwise import untuned_structure
-from nearkin.search.screened import Unscreened
+from nearkin.search.screened import Screened, Unscreened
 from nearkin.search.spaces import Space
-from nearkin.search.tree import Tree
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 
+_SURELY_TREE_COLUMNS = 4
+_SURELY_BRUTE_COLUMNS = 20
+_TRIAL_TREE_ROWS = 8192
+_QUERIES_BEFORE_REVIEW = 100
+_RADIUS_AS_K = 32
+
 
 class Plan(NamedTuple):
+    """The algorithm in use, and why."""
+
     algorithm: str
     reason: str
 
 
+def _columns_that_matter(space: Space) -> float:
+    """How many columns of equal spread would be as hard for a tree as these."""
+    picks = np.linspace(0, len(space.rows) - 1, 48).astype(np.int32)
+    points = np.sort(space.points(picks, np.empty((len(picks), space.width), np.float32)), axis=0)
+    spreads = np.square(points[-3].astype(np.float64) - points[2])
+    return float(spreads.sum() ** 2 / np.square(spreads).sum()) if spreads.any() else space.width
+
+
+def _choose(space: Space, queries: Any, k: int, expected: int) -> tuple[Screened, Plan]:
+    """The structure that should be quickest to build and then answer `expected` queries like these."""
+    ids, next_copy = distinct_rows(space.rows)
+    count, width = len(ids), space.width
+    if width <= _SURELY_TREE_COLUMNS:
+        return tree.Tree(space, ids, next_copy), Plan("kd_tree", f"the rows have only {width} columns")
+    if space.is_binary or _columns_that_matter(space) > _SURELY_BRUTE_COLUMNS:
+        return cells.CellScan(space, ids, next_copy), Plan(
+            "brute", "the rows spread over too many columns for a tree"
+        )
+
+    stride = max(1, min(count // _TRIAL_TREE_ROWS, 32))
+    trial = tree.Tree(space, ids[::stride], next_copy)
+    trial.try_out(queries, k if stride == 1 else max(k // 4, 1))
+    # The more of a small tree a query visits, the faster its visits grow with the tree.
+    leaves = max(count / stride / tree.LEAF, 2)
+    visited = trial.rows_per_query * stride ** (
+        math.log(max(trial.rows_per_query / tree.LEAF, 1), leaves) ** 4
+    )
+    by_tree = expected * tree.query_seconds(visited, width, k) + (stride > 1) * tree.build_seconds(
+        count, width
+    )
+    by_cells = cells.build_seconds(count, width) + expected * cells.query_seconds(
+        min(count, 8 * visited + 500), width, cells.tuned_coding(space), k, queries.shape[0]
+    )
+    reason = f"a tree would visit about {min(visited / count, 1):.2%} of the rows"
+    if by_cells < by_tree:
+        return cells.CellScan(space, ids, next_copy), Plan("brute", reason)
+    chosen = trial if stride == 1 else tree.Tree(space, ids, next_copy)
+    chosen.rows_per_query = visited
+    return chosen, Plan("kd_tree", reason)
+
+
 class Segment:
+    """A run of rows with whatever searches them. A named algorithm is built at once if `eager`."""
+
     def __init__(self, rows: Any, metric: Metric, algorithm: str, eager: bool = True) -> None:
-        self.rows = rows
-        self.plan = Plan("brute", "this metric is measured pair by pair")
-        if metric.tuned is None or is_sparse(rows) or not len(rows):
-            self._structure = untuned_structure(rows, metric)
-            return
-        space = Space(rows, metric)
-        if algorithm == "auto":
-            self._structure = Unscreened(space)
-        elif algorithm == "brute":
-            self._structure = CellScan(space, *distinct_rows(rows))
+        self.rows, self._metric, self._algorithm = rows, metric, algorithm
+        self.plan = Plan("brute", "too few queries so far to pay for a structure")
+        self._structure: Structure | None = None
+        self._queries_seen, self._is_settled = 0, False
+        self._locks: dict[int, threading.Lock] = {}  # by process: a lock held during `fork` is never released
+        if metric.tuned is None or is_sparse(rows):
+            self._structure, self._is_settled = untuned_structure(rows, metric), True
+            self.plan = Plan(
+                "brute", "no tree serves sparse rows" if metric.tuned else "no tree serves this metric"
+            )
+        elif algorithm != "auto" and eager and len(rows):
+            self._build_as_named(Space(rows, metric))
+
+    def _build_as_named(self, space: Space) -> None:
+        if self._algorithm == "brute":
+            self._structure = cells.CellScan(space, *distinct_rows(self.rows))
         else:
-            self._structure = Tree(space, *distinct_rows(rows), algorithm == "ball_tree")
+            self._structure = tree.Tree(
+                space, *distinct_rows(self.rows), balls=self._algorithm == "ball_tree"
+            )
+        self.plan = Plan(self._algorithm, "it was asked for")
+
+    def _reconsider(self, queries: Any, k: int) -> None:
+        asked = queries.shape[0]
+        self._queries_seen += asked
+        structure: Any = self._structure or Unscreened(Space(self.rows, self._metric))
+        self._structure = structure
+        if isinstance(structure, Unscreened):
+            # Build once measuring every row has cost, or is about to cost, as much as building would.
+            count, width = self.rows.shape
+            spent = self._queries_seen * structure.seconds_per_query(1)
+            if count <= 2 * tree.LEAF or spent < min(
+                tree.build_seconds(count, width), cells.build_seconds(count, width)
+            ):
+                return
+            if self._algorithm != "auto":
+                self._build_as_named(structure.space)
+            else:
+                # Those who have asked in several calls will probably ask many more times.
+                expected = asked if self._queries_seen == asked else max(100 * self._queries_seen, count)
+                self._structure, self.plan = _choose(structure.space, queries, k, expected)
+            structure = self._structure
+        if isinstance(structure, cells.CellScan):
+            if self._queries_seen < _QUERIES_BEFORE_REVIEW:
+                return
+            if not structure.coding_pays(queries, k):
+                space = structure.space
+                self._structure = structure = None  # free the codes before making new ones
+                self._structure = cells.CellScan(space, *distinct_rows(self.rows), codings.floats(space.norm))
+        self._is_settled = True
+
+    def _structure_for(self, queries: Any, k: int) -> Any:
+        if not self._is_settled:
+            with self._locks.setdefault(os.getpid(), threading.Lock()):
+                if not self._is_settled:
+                    self._reconsider(queries, k)
+                return self._structure
+        return self._structure
 
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
-        return self._structure.nearest(queries, k, scope, n_jobs)
+        return self._structure_for(queries, k).nearest(queries, k, scope, n_jobs)
 
     def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None) -> Within:
-        return self._structure.within(queries, radii, scope, n_jobs)
+        structure = self._structure_for(queries, min(_RADIUS_AS_K, self.rows.shape[0]))
+        return structure.within(queries, radii, scope, n_jobs)

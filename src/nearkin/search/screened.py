@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.job import MATCHES, STATE, Asked, Job, Shortlists, Stored
+from nearkin.kernels.job import MATCHES, SCREENED, STATE, Asked, Job, Shortlists, Stored
 from nearkin.kernels.ordering import LANES
 from nearkin.kernels.shortlist import group_matches, measure_every_row
 from nearkin.search.contract import EVERY_ROW, Nearest, Scope, Within
@@ -21,6 +21,7 @@ _JOB_SECONDS = 0.1  # Python sees Ctrl-C between jobs
 _JOB_BYTES = 1 << 23  # of queries, and again of shortlists
 _KEPT_SCRATCH_BYTES = 1 << 16
 _RADIUS_ROOM = 240
+_TRIAL_QUERIES = 12
 
 
 def aligned(shape: tuple[int, ...], dtype: type, fill: float | None = None) -> NDArray[Any]:
@@ -28,7 +29,7 @@ def aligned(shape: tuple[int, ...], dtype: type, fill: float | None = None) -> N
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = (np.zeros if fill == 0 else np.empty)(size + 64, np.uint8)
     start = -memory.__array_interface__["data"][0] % 64
-    array = memory[start : start + size].view(dtype).reshape(shape)
+    array: NDArray[Any] = memory[start : start + size].view(dtype).reshape(shape)
     if fill:
         array.fill(fill)
     return array
@@ -43,8 +44,11 @@ class Screened:
 
     def __init__(self, space: Space, next_copy: NDArray[np.int32], dtype: type) -> None:
         self.space, self._height = space, len(space.rows)
+        self.rows_per_query = float(self._height)
         self._stored = {
-            exact: Stored(space.ruler, self._gauge(dtype, exact), space.query_placement, next_copy, _ALL_ALLOWED)
+            exact: Stored(
+                space.ruler, self._gauge(dtype, exact), space.query_placement, next_copy, _ALL_ALLOWED
+            )
             for exact in (False, True)
         }
         self._kept = threading.local()
@@ -92,14 +96,26 @@ class Screened:
         self, queries: Any, k: int, scope: Scope, radii: Any, out: Any, share: int = 0, shares: int = 1
     ) -> NDArray[np.int64]:
         """Do one job on this thread, and return its tally. `out` is the flat distances and rows."""
-        stored, scopes = self._stored[queries.itemsize <= 2 or queries.dtype == np.float32], _NO_SCOPES
-        queries = np.array(queries, np.float64, order="C")
+        stored, scopes = self._stored[queries.dtype.itemsize <= 2 or queries.dtype == np.float32], _NO_SCOPES
+        dense = queries if isinstance(queries, np.ndarray) else queries.toarray()
+        queries = np.array(dense, np.float64, order="C")
         if scope is not EVERY_ROW:
             stored, scopes = self._restricted(stored, scope, len(queries))
         sources = queries if self.space.embed is None else self.space.embed(queries)
         lists, scratch = self._workspace(len(queries), k)
         self._search(Job(stored, Asked(queries, sources, scopes, radii, *out), lists), scratch, share, shares)
         return lists.tally
+
+    def try_out(self, queries: Any, k: int) -> NDArray[np.float64]:
+        """Search for a few of the queries, learn how many rows they screen, and return the mean tally."""
+        some = queries[:: -(-queries.shape[0] // _TRIAL_QUERIES)]
+        size = some.shape[0] * k
+        tally = (
+            self.run(some, k, EVERY_ROW, _NO_RADII, (np.empty(size), np.empty(size, np.int64)))
+            / some.shape[0]
+        )
+        self.rows_per_query = float(tally[SCREENED])
+        return tally
 
     def _restricted(self, stored: Stored, scope: Scope, count: int) -> tuple[Stored, NDArray[np.int32]]:
         if scope.allowed is not None:
@@ -113,12 +129,14 @@ class Screened:
 
     def _spans(self, queries: Any, k: int, n_jobs: int | None) -> tuple[list[slice], int]:
         seconds = self.seconds_per_query(k)
-        threads = thread_count(n_jobs, seconds * max(len(queries), self.least_job // 8))
-        most = min(max(int(_JOB_SECONDS / seconds), self.least_job), _JOB_BYTES // (8 * queries.shape[1]), 16384)
-        return spans(len(queries), threads, most), threads
+        threads = thread_count(n_jobs, seconds * max(queries.shape[0], self.least_job // 8))
+        most = min(
+            max(int(_JOB_SECONDS / seconds), self.least_job), _JOB_BYTES // (8 * queries.shape[1]), 16384
+        )
+        return spans(queries.shape[0], threads, most), threads
 
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
-        count = len(queries)
+        count = queries.shape[0]
         found = Nearest(np.empty((count, k)), np.empty((count, k), np.int64))
         if count == 1 and not self.can_split_rows:
             self.run(queries, k, scope, _NO_RADII, (found.distances[0], found.rows[0]))
@@ -127,7 +145,7 @@ class Screened:
         if self.can_split_rows and 1 < threads > count // self.least_job * 8:
 
             def over_some_rows(share: int) -> Nearest:
-                own = Nearest(*map(np.empty_like, found))
+                own = Nearest(np.empty_like(found.distances), np.empty_like(found.rows))
                 self.run(queries, k, scope, _NO_RADII, [part.ravel() for part in own], share, threads)
                 return own
 

@@ -51,7 +51,9 @@ class Space:
 
     def _place_by(self, centre: Any, factors: Any, length: float = 0.0, lifted: bool = False) -> None:
         width = self._sources.shape[1]
-        self.placement = Placement(_padded(centre, width), _padded(factors, width), length, lifted, self._clamp)
+        self.placement = Placement(
+            _padded(centre, width), _padded(factors, width), length, lifted, self._clamp
+        )
         self.query_placement = self.placement._replace(lifted=False)
 
     def _scale(self, sources: NDArray[Any], weights: Any, centred: bool) -> float:
@@ -71,7 +73,9 @@ class Space:
             self._gauge["bounded_above"] = self.metric.p == np.inf
         factors = self.metric.factors
         self.is_lossless = factors is None and np.can_cast(self.rows.dtype, np.float32)
-        self._gauge["gain"] = self._scale(self.rows, 1.0 if factors is None else factors, not self.is_lossless)
+        self._gauge["gain"] = self._scale(
+            self.rows, 1.0 if factors is None else factors, not self.is_lossless
+        )
 
     def _as_squared(self) -> None:
         self._as_norm()
@@ -95,7 +99,9 @@ class Space:
 
     def _as_cosine(self) -> None:
         # A zero row is lifted to a pole, at right angles to every query.
-        self._place_by(0.0, 1.0 if self.metric.factors is None else self.metric.factors, length=1.0, lifted=True)
+        self._place_by(
+            0.0, 1.0 if self.metric.factors is None else self.metric.factors, length=1.0, lifted=True
+        )
         self._gauge.update(affine=True, gain=2.0, slack=3e-8 * math.sqrt(self.rows.shape[1] + 32))
 
     def _as_inner(self) -> None:
@@ -107,7 +113,9 @@ class Space:
         length = max(1.0, math.sqrt(self.rows.shape[1]) / 2)
         self.query_placement = self.query_placement._replace(length=length)
         gain = 2 * length / longest / longest
-        self._gauge.update(base=length**2 + 1, gain=gain, gain_per_length=True, slack=self._gauge["slack"] * length)
+        self._gauge.update(
+            base=length**2 + 1, gain=gain, gain_per_length=True, slack=self._gauge["slack"] * length
+        )
         if not 1e-100 < longest < 1e100:
             self._gauge["slack"] = np.inf  # the products themselves overflow or vanish
 

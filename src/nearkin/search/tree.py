@@ -21,15 +21,21 @@ def build_seconds(count: int, width: int) -> float:
     return 6e-5 + count * (1.2e-9 * count.bit_length() + 1.5e-9 * width)
 
 
+def query_seconds(rows_visited: float, width: int, k: int) -> float:
+    return 1e-7 + 2e-8 * k + rows_visited * (width + 12) * 5e-11
+
+
 def _split(points: Any, ids: NDArray[np.int32], threads: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
     """Rearrange `ids` into a tree. Returns each node's children, and the run (start, stop) of each child."""
-    keys = np.empty(len(ids), points.dtype)
+    keys = np.empty(len(ids), np.float32)
     spare = np.empty_like(keys), np.empty_like(ids)
 
     def cut(runs: NDArray[np.int64], parts: int) -> NDArray[np.int64]:
         edges = np.empty((len(runs), FAN + 1), np.int64)
         pieces = spans(len(runs), threads, max(1, len(runs) // 8) if threads > 1 else len(runs))
-        run_all(lambda s: split_runs(points, ids, keys, spare, runs[s], edges[s], LEAF, parts), pieces, threads)
+        run_all(
+            lambda s: split_runs(points, ids, keys, spare, runs[s], edges[s], LEAF, parts), pieces, threads
+        )
         return np.stack([edges[:, :-1], edges[:, 1:]], axis=-1)
 
     whole = np.array([[0, len(ids)]])
@@ -64,7 +70,9 @@ class Tree(Screened):
             children, runs = _split(for_kernels(space.rows), ids, threads)
         else:
             order = np.arange(len(ids), dtype=np.int32)
-            children, runs = _split(for_kernels(space.points(ids, np.empty((len(ids), width), dtype))), order, threads)
+            children, runs = _split(
+                for_kernels(space.points(ids, np.empty((len(ids), width), dtype))), order, threads
+            )
             ids = ids[order]
 
         is_leaf = (children == 0) & (runs[..., 1] > runs[..., 0])
@@ -89,7 +97,7 @@ class Tree(Screened):
         self.rows_per_query = min(len(ids), LEAF * 2.0 ** min(0.8 * width, 40))
 
     def seconds_per_query(self, k: int) -> float:
-        return 1e-7 + 2e-8 * k + self.rows_per_query * (self.space.width + 12) * 2.5e-11
+        return query_seconds(self.rows_per_query, self.space.width, k)
 
     def _scratch(self, slots: int) -> Any:
         return np.zeros((slots, self.space.width), self._dtype)

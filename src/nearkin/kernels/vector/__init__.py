@@ -7,7 +7,6 @@ broadcast to a `Vec`, and a `Vec` to a `Tile`. A comparison gives a bit per lane
 
 from nearkin.kernels.vector.arithmetic import (
     bit_count,
-    compress,
     convert,
     differs,
     lane_max,
@@ -39,7 +38,7 @@ from nearkin.kernels.vector.memory import (
     store_first,
     widen,
 )
-from nearkin.kernels.vector.packed import absolute_differences, dot4
+from nearkin.kernels.vector.packed import absolute_differences, compress, dot4
 from nearkin.kernels.vector.types import splat, tile_of
 
 __all__ = [

@@ -249,20 +249,6 @@ def select(_: Any, bits: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def compress(_: Any, vector: Any, bits: Any) -> Any:
-    """The lanes whose bits are set, moved to the front. The lanes after them hold anything."""
-
-    def emit(_: Any, builder: Any, __: Any, values: Sequence[Any]) -> Any:
-        mask, anything = (
-            lane_mask(builder, values[1], vector.lanes),
-            ir.Constant(values[0].type, ir.Undefined),
-        )
-        return _named(builder, "experimental.vector.compress", values[0], mask, anything)
-
-    return vector(vector, types.uint64), emit
-
-
-@intrinsic
 def bit_count(_: Any, bits: Any) -> Any:
     """How many bits are set, in a number or in each lane."""
     if isinstance(bits, Lanes):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
+from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
 from nearkin.kernels.target import GUESTS
@@ -20,7 +20,7 @@ HALF = np.dtype([("half", np.uint16)])
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, count: Any = None) -> Any:
     """Under NUMBA_BOUNDSCHECK, this checks that `count` elements lie inside the array."""
     parts = context.make_array(kind)(context, builder, array)
-    if config.BOUNDSCHECK and count is not None:
+    if context.enable_boundscheck and count is not None:
         beyond = builder.icmp_signed(">", builder.add(offset, count), parts.nitems)
         outside = builder.or_(builder.icmp_signed("<", offset, I64(0)), beyond)
         with builder.if_then(builder.and_(outside, builder.icmp_signed(">", count, I64(0)))):

@@ -1,13 +1,16 @@
-"""Sums over the bytes packed in a lane: the only operations that name a CPU's instructions."""
+"""The only operations that name a CPU's instructions: sums over packed bytes, and packing lanes."""
 
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
 
 from nearkin.kernels import target as targets
 from nearkin.kernels.target import TARGET, Target
-from nearkin.kernels.vector.types import I64, intrinsic, lanewise, llvm_call, pick, widest
+from nearkin.kernels.vector.arithmetic import lane_mask
+from nearkin.kernels.vector.types import I32, I64, intrinsic, lanewise, llvm_call, pick, suffix, widest
 
 I8, I16 = ir.IntType(8), ir.IntType(16)
 
@@ -98,4 +101,48 @@ def absolute_differences(_: Any, stored: Any, query: Any) -> Any:
     result = widest(stored, query)
     return result and result(stored, query), lanewise(
         lambda b, _, *xs: emit_absolute_differences(b, TARGET, *xs)
+    )
+
+
+def _packing_orders(builder: Any) -> Any:
+    """For each byte, the places of its set bits, as a table in the module."""
+    name, order = "nearkin.packing_orders", ir.VectorType(I8, 8)
+    if name not in builder.module.globals:
+        orders = [sorted(range(8), key=lambda lane: not byte >> lane & 1) for byte in range(256)]
+        table = ir.Constant(ir.ArrayType(order, 256), [ir.Constant(order, lanes) for lanes in orders])
+        cgutils.global_constant(builder, name, table)
+    return builder.module.globals[name]
+
+
+def emit_compress(builder: Any, target: Target, vector: Any, bits: Any) -> Any:
+    kind = vector.type
+    if target.register_bits == 512:
+        operands = [vector, lane_mask(builder, bits, kind.count), ir.Constant(kind, ir.Undefined)]
+        return llvm_call(builder, f"llvm.experimental.vector.compress.{suffix(kind)}", kind, operands)
+    # With LLVM 22, that intrinsic crashed when it spanned several registers, so pieces are laid end to end.
+    words, size = (
+        builder.bitcast(vector, ir.VectorType(I32, kind.count)),
+        8 if target.register_bits == 256 else 1,
+    )
+    packed, count = cgutils.alloca_once(builder, I32, size=kind.count), I64(0)
+    for first in range(0, kind.count, size):
+        piece = pick(builder, words, words, range(first, first + size))
+        wanted = builder.and_(builder.lshr(bits, I64(first)), I64((1 << size) - 1))
+        if size == 8:
+            order = builder.load(builder.gep(_packing_orders(builder), [I64(0), wanted]))
+            piece = llvm_call(
+                builder, "llvm.x86.avx2.permd", piece.type, [piece, builder.zext(order, piece.type)]
+            )
+        builder.store(piece, builder.bitcast(builder.gep(packed, [count]), piece.type.as_pointer()), align=4)
+        count = builder.add(count, builder.ctpop(wanted))
+    return builder.load(builder.bitcast(packed, kind.as_pointer()), align=4)
+
+
+@intrinsic
+def compress(_: Any, vector: Any, bits: Any) -> Any:
+    """Of sixteen 32-bit lanes, those whose bits are set, moved to the front. The rest hold anything."""
+    if (vector.lanes, vector.dtype.bitwidth) != (16, 32):
+        return None
+    return vector(vector, types.uint64), lambda _, builder, __, values: emit_compress(
+        builder, TARGET, *values
     )
