@@ -10,6 +10,7 @@ NO_CLASS = -1
 
 # Sums of weights that are equal on paper may differ by this share in floating point.
 _ROUNDING = 1e-12
+_IN_TURN = 4
 
 
 @step
@@ -27,13 +28,27 @@ def totals(weights: Any, offsets: Any, out: Any) -> None:
         out[query] = _total(weights, offsets[query], offsets[query + 1])
 
 
+@step
+def _tally_in_turn(labels: Any, weights: Any, offsets: Any, out: Any) -> None:
+    """One query's additions wait for each other, so several queries take turns. Each keeps its order."""
+    common = offsets[1] - offsets[0] if len(out) == _IN_TURN else 0
+    for query in range(len(out)):
+        common = min(common, offsets[query + 1] - offsets[query])
+    for place in range(common):
+        for query in range(_IN_TURN):
+            vote = np.uint64(offsets[query] + place)
+            out[query, np.uint64(labels[vote])] += weights[vote]
+    for query in range(len(out)):
+        for rest in range(offsets[query] + common, offsets[query + 1]):
+            out[query, labels[rest]] += weights[rest]
+
+
 @kernel
 def probabilities(labels: Any, weights: Any, offsets: Any, out: Any) -> None:
     """Each class's share of each query's weight, into zeros of shape (queries, classes)."""
-    for query in range(len(out)):
-        shares = out[query]
-        for vote in range(offsets[query], offsets[query + 1]):
-            shares[labels[vote]] += weights[vote]
+    for first in range(0, len(out), _IN_TURN):
+        _tally_in_turn(labels, weights, offsets[first : first + _IN_TURN + 1], out[first : first + _IN_TURN])
+    for shares in out:
         total = _total(shares, 0, len(shares))
         if total != 0:
             for label in range(len(shares)):
