@@ -14,6 +14,7 @@ from nearkin.kernels.shortlist import begin, finish, offer
 from nearkin.kernels.target import GUESTS, PANEL
 from nearkin.kernels.vector import (
     bit_count,
+    by_reference,
     lane_max,
     load,
     load_first,
@@ -146,7 +147,7 @@ def scanner(coding: Coding) -> Any:
                 _FARTHEST,
                 reach(job, slot),
             )
-            for band, wanted in (1, 1), (2, near + 0):
+            for band, wanted in (1, 1), (2, near):
                 gap = value_reaching(gaps, cell_count, wanted, wanted // 2) if job.lists.k else -1
                 visits.bands[band, slot] = min(gap, _FARTHEST)
             visits.bands[2, slot] = max(visits.bands[1, slot], visits.bands[2, slot])
@@ -183,7 +184,8 @@ def scanner(coding: Coding) -> Any:
         return (stop - first) * PANEL * count
 
     @kernel
-    def scan(cells: Cells, job: Job, visits: Visits, share: int, shares: int) -> None:
+    def scan(all_cells: Cells, whole_job: Job, scratch: Visits, share: int, shares: int) -> None:
+        cells, job, visits = by_reference(all_cells), by_reference(whole_job), by_reference(scratch)
         stride, batch, tally = visits.points.shape[1], len(job.lists.states), job.lists.tally
         for first in range(0, len(job.asked.queries), batch):
             count = min(batch, len(job.asked.queries) - first)

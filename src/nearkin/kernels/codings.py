@@ -145,7 +145,7 @@ def _dot_numbers(words: Any, panel: int, codes: Any, starts: Any, _: Any) -> Any
 
 @step
 def _level(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
-    """Write the residual as bytes on the cell's grid. Returns its step, and what rounding and clamping lost."""
+    """Write the residual on the cell's grid. Returns its step, and what rounding and clamping lost."""
     size = max(notes[SPAN], _LEAST_STEP) * np.float32(1 / 127)
     inverse, rounded_off, clamped_off = _ONE / size, splat(_ZERO, LANES), splat(_ZERO, LANES)
     for column in range(0, len(point), LANES):

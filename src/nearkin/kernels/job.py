@@ -2,10 +2,12 @@
 
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.kernels.placing import Placement
+from nearkin.kernels.ruler import RULER
 
 # How screened totals relate to true distances. A true working distance D and its screened total T obey
 # |T ** (1 / power) - D| <= slack / 2, up to a relative error that `growth` covers.
@@ -47,6 +49,7 @@ STATE = np.dtype(
 
 
 class Stored(NamedTuple):
+    tend: int  # the address of `shortlist.tend`
     ruler: Any  # a `RULER`
     gauge: Any  # a `GAUGE`
     placement: Placement  # of queries
@@ -84,3 +87,14 @@ class Job(NamedTuple):
     stored: Stored
     asked: Asked
     lists: Shortlists
+
+
+def job_type() -> Any:
+    """Numba's type of every `Job`, from an empty one."""
+    vector, matrix = np.empty(0), np.empty((0, 0))
+    placement = Placement(vector, vector, 0.0, False, 0.0)
+    records = np.zeros(1, RULER)[0], np.zeros(1, GAUGE)[0]
+    rows, bounds, longs = np.empty((0, 0), np.int32), np.empty((0, 0), np.float32), np.empty(0, np.int64)
+    stored = Stored(0, *records, placement, np.empty(0, np.int32), np.empty(0, np.bool_))
+    lists = Shortlists(0, 0, np.empty(0, STATE), rows, bounds, bounds, matrix, longs)
+    return numba.typeof(Job(stored, Asked(matrix, matrix, rows, vector, vector, longs), lists))

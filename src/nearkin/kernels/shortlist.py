@@ -5,17 +5,22 @@ wanted, so few rows are left to measure when the search ends.
 """
 
 import math
+from functools import cache
 from typing import Any
 
+import numba
 import numpy as np
 
-from nearkin.kernels.compiling import kernel, routine, step
-from nearkin.kernels.job import MATCHES, MEASURED, Job
+from nearkin.kernels.compiling import callback, kernel, routine, step
+from nearkin.kernels.job import MATCHES, MEASURED, Job, job_type
 from nearkin.kernels.ordering import LANES, first_lanes, sort_neighbours, value_reaching
 from nearkin.kernels.placing import place
 from nearkin.kernels.ruler import measure
 from nearkin.kernels.vector import (
+    Reference,
     bit_count,
+    by_reference,
+    call,
     compress,
     lane_numbers,
     load,
@@ -61,7 +66,7 @@ def _total_at(gauge: Any, state: Any, distance: float) -> Any:
 @routine
 def begin(job: Job, slot: int, query: int, point: Any) -> None:
     """Start a query's shortlist, and write its working coordinates."""
-    stored, asked, lists = job
+    stored, asked, lists = job.stored, job.asked, job.lists
     gauge, state, source = stored.gauge, lists.states[slot], row_of(asked.sources, query)
     length = place(stored.placement, source, point)
     reach = stored.placement.length or length
@@ -160,8 +165,8 @@ def _settle(job: Job, slot: int) -> None:
         state.limit = min(state.limit, _limit_for(gauge, state, _total_at(gauge, state, state.cutoff)))
 
 
-@routine
-def _tidy(job: Job, slot: int, finally_: bool) -> None:
+@step
+def _tidy(job: Job, slot: int, finally_: int) -> None:
     """Lower the limit, drop what it rules out, and measure the rest if it is time to."""
     lists, gauge, state = job.lists, job.stored.gauge, job.lists.states[slot]
     k, uppers = lists.k, row_of(lists.uppers, slot)
@@ -191,7 +196,7 @@ def _admitted(job: Job, slot: int, rows: Any, lanes: Any) -> Any:
 @step
 def offer(job: Job, slot: int, rows: Any, lowers: Any, uppers: Any) -> None:
     """Consider a vector of rows. A lane whose lower bound is NaN is empty."""
-    stored, asked, lists = job
+    stored, asked, lists = job.stored, job.asked, job.lists
     state, base = lists.states[slot], slot * lists.rows.shape[1]
     lanes = lowers <= state.limit
     if len(stored.allowed) or (len(asked.scopes) and len(stored.next_copy)):
@@ -219,7 +224,7 @@ def offer(job: Job, slot: int, rows: Any, lowers: Any, uppers: Any) -> None:
     store(lists.lowers, base + state.count, compress(lowers, lanes))
     state.count += bit_count(lanes)
     if state.count >= state.due:
-        _tidy(job, slot, np.bool_(False))
+        call(stored.tend, (job, slot, 0))
 
 
 @step
@@ -238,10 +243,8 @@ def _write_with_copies(job: Job, slot: int, distances: Any, rows: Any) -> int:
     return written
 
 
-@routine
-def finish(job: Job, slot: int) -> None:
-    """Measure what is left, and write the query's answer."""
-    _tidy(job, slot, np.bool_(True))
+@step
+def _write_answer(job: Job, slot: int) -> None:
     lists, state, k = job.lists, job.lists.states[slot], job.lists.k
     lists.tally[MEASURED] += state.effort
     distances, rows = part(job.asked.distances, state.query * k, k), part(job.asked.rows, state.query * k, k)
@@ -255,19 +258,37 @@ def finish(job: Job, slot: int) -> None:
         distances[entry], rows[entry] = np.inf, -1
 
 
+def _tend(job: Job, slot: int, finally_: int) -> None:
+    _tidy(job, slot, finally_)
+    if finally_:
+        _write_answer(job, slot)
+
+
+@cache
+def tend() -> Any:
+    """What happens to a shortlist when it fills or ends: the bulk of the code, shared by all search kernels."""
+    return callback(_tend, Reference(job_type()), numba.int64, numba.int64)
+
+
+@step
+def finish(job: Job, slot: int) -> None:
+    """Measure what is left, and write the query's answer."""
+    call(job.stored.tend, (job, slot, 1))
+
+
 @kernel
-def measure_every_row(job: Job, point: Any, start: int, stop: int) -> None:
+def measure_every_row(whole_job: Job, point: Any, start: int, stop: int) -> None:
     """Search a run of rows with no structure and no screen."""
-    unknown = splat(_INFINITY, LANES)
+    job, unknown = by_reference(whole_job), splat(_INFINITY, LANES)
     for query in range(len(job.asked.queries)):
-        begin(job, np.int64(0), query, point)
+        begin(job, 0, query, point)
         state = job.lists.states[0]
         state.start, state.stop = max(state.start, start), min(state.stop, stop)
         for first in range(state.start, state.stop, LANES):
             rows = reinterpret(lane_numbers(LANES), np.int32) + first
             lowers = select(first_lanes(state.stop - first), splat(np.float32(0), LANES), np.nan)
-            offer(job, np.int64(0), rows, lowers, unknown)
-        finish(job, np.int64(0))
+            offer(job, 0, rows, lowers, unknown)
+        finish(job, 0)
 
 
 @kernel

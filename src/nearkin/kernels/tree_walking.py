@@ -13,6 +13,7 @@ from nearkin.kernels.ordering import LANES
 from nearkin.kernels.shortlist import begin, finish, offer
 from nearkin.kernels.tree_building import FAN
 from nearkin.kernels.vector import (
+    by_reference,
     convert,
     lane_max,
     lane_min,
@@ -79,7 +80,8 @@ def walker(norm: Norm, bound: Any) -> Any:
     add, root, _ = norm
 
     @kernel
-    def walk(nodes: Nodes, job: Job, points: Any) -> None:
+    def walk(nodes: Nodes, whole_job: Job, points: Any) -> None:
+        job = by_reference(whole_job)
         gauge, states, tally = job.stored.gauge, job.lists.states, job.lists.tally
         width, size, count = nodes.leaves.shape[1], nodes.leaves.shape[2], len(job.asked.queries)
         path, keys = local_array(DEEPEST, np.int64), local_array(_KEYS, np.uint32)

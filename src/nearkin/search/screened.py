@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nearkin.kernels.job import MATCHES, SCREENED, STATE, Asked, Job, Shortlists, Stored
 from nearkin.kernels.ordering import LANES
-from nearkin.kernels.shortlist import group_matches, measure_every_row
+from nearkin.kernels.shortlist import group_matches, measure_every_row, tend
 from nearkin.search.contract import EVERY_ROW, Nearest, Scope, Within
 from nearkin.search.merging import chain_within, merge_nearest
 from nearkin.search.spaces import Space
@@ -47,7 +47,12 @@ class Screened:
         self.rows_per_query = float(self._height)
         self._stored = {
             exact: Stored(
-                space.ruler, self._gauge(dtype, exact), space.query_placement, next_copy, _ALL_ALLOWED
+                tend().address,
+                space.ruler,
+                self._gauge(dtype, exact),
+                space.query_placement,
+                next_copy,
+                _ALL_ALLOWED,
             )
             for exact in (False, True)
         }

@@ -39,13 +39,16 @@ from nearkin.kernels.vector.memory import (
     widen,
 )
 from nearkin.kernels.vector.packed import absolute_differences, compress, dot4
+from nearkin.kernels.vector.reference import Reference, by_reference
 from nearkin.kernels.vector.types import splat, tile_of
 
 __all__ = [
     "HALF",
+    "Reference",
     "absolute_differences",
     "as_pointer",
     "bit_count",
+    "by_reference",
     "call",
     "compress",
     "convert",

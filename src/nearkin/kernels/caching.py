@@ -1,0 +1,73 @@
+"""The disk cache of compiled kernels."""
+
+import hashlib
+import os
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching
+
+from nearkin.kernels.target import CPU, FEATURES, TRIPLE
+
+
+@cache
+def _cache_folder() -> Path | None:
+    """A writable folder named after all that compiled code depends on, if there is one.
+
+    Numba's own cache would miss an edit to a callee in another file.
+    """
+    settings = TRIPLE, CPU, FEATURES, numba.__version__, sys.version, os.getenv("NUMBA_BOUNDSCHECK")
+    digest = hashlib.sha256(repr(settings).encode())
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    user_cache = Path(os.getenv("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    chosen = os.getenv("NUMBA_CACHE_DIR")
+    for root in [Path(chosen)] if chosen else [user_cache, Path(__file__).parent / "__pycache__"]:
+        folder = root / "nearkin" / digest.hexdigest()[:20]
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError:
+            continue
+        return folder
+    return None
+
+
+class _Locator(caching._CacheLocator):
+    def __init__(self, function: Any, source: str) -> None:
+        self._py_file, self._line = source, function.__code__.co_firstlineno
+
+    @classmethod
+    def from_function(cls, function: Any, source: str) -> "_Locator":
+        return cls(function, source)
+
+    def get_cache_path(self) -> str:
+        return str(_cache_folder())
+
+    def get_source_stamp(self) -> int:
+        return 0  # the folder's name covers the sources
+
+    def get_disambiguator(self) -> str:
+        return str(self._line)
+
+
+class _CacheImpl(caching.CompileResultCacheImpl):
+    _locator_classes = (_Locator,)  # type: ignore[assignment]
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _CacheImpl
+
+    def _index_key(self, signature: Any, _: Any) -> Any:
+        return signature  # Numba's key pickles the closure, which differs in every process
+
+
+def with_cache(compiled: Any, function: Any) -> Any:
+    """Have Numba keep what it compiles for `function`. With no writable folder, it compiles in every process."""
+    if _cache_folder():
+        compiled._cache = _Cache(function)
+    return compiled
