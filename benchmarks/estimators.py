@@ -90,7 +90,13 @@ def tuning(_: Path | None) -> Iterator[Job]:
 
     name = "3,750 x 8, 28 candidates, 5 folds"
     yield Job(f"{name}, ROC AUC", 30, "KNeighborsClassifier", whole(partial(search, "roc_auc")), (SERIAL,))
-    yield Job(f"{name}, macro F1", 1, "KNeighborsClassifier", whole(partial(search, "f1_macro")), (SERIAL,))
+    yield Job(
+        f"{name}, Matthews correlation",
+        1,
+        "KNeighborsClassifier",
+        whole(partial(search, "matthews_corrcoef")),
+        (SERIAL,),
+    )
 
 
 def one_row(_: Path | None) -> Iterator[Job]:

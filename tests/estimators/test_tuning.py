@@ -46,6 +46,8 @@ def asks_about_other_rows(model, X, y):
         (3, "neg_log_loss"),
         (3, "roc_auc_ovr"),
         (3, "f1_macro"),
+        (3, "balanced_accuracy"),
+        (3, "matthews_corrcoef"),
         (
             2,
             metrics.make_scorer(
@@ -97,6 +99,15 @@ def test_scaling_is_fitted_on_each_training_fold():
     )
     assert_same_search(ours.fit(X, y, groups=groups), theirs.fit(X, y, groups=groups))
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("scoring", ["accuracy", "balanced_accuracy", "f1_macro"])
+def test_folds_that_lack_a_class(scoring):
+    X, y = classes(3)
+    X, y, options = X[np.argsort(y)], np.sort(y), {"cv": model_selection.KFold(3), "scoring": scoring}
+    theirs = model_selection.GridSearchCV(neighbors.KNeighborsClassifier(), GRID, **options).fit(X, y)
+    assert_same_search(nearkin.KNeighborsClassifierCV(**GRID, **options, n_jobs=2).fit(X, y), theirs)
 
 
 def test_leave_one_out_pools_its_predictions():

@@ -1,8 +1,10 @@
 """A grid of settings, and scoring all of it on a fold with one search for each metric and scaling."""
 
+import math
 from collections.abc import Iterable
 from copy import copy
-from itertools import product
+from functools import partial
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +15,11 @@ from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 from nearkin.estimators.base import Searched
 from nearkin.estimators.parameters import check_parameters
 from nearkin.estimators.scoring import Scorer
+from nearkin.threads import run_all, thread_count
+from nearkin.voting.ties import MOST_VOTES
 
 _USUAL_K = (1, 3, 5, 7, 9, 11, 15, 21, 31, 45, 65, 101)
+_SEARCHES_PER_THREAD = 16  # taken at a time, because a splitter may have as many folds as rows
 
 
 class Grid(NamedTuple):
@@ -106,27 +111,58 @@ class Candidate:
         return self._model.__sklearn_tags__()
 
 
-def fold_scores(
-    plain: Any, grid: Grid, train: Part, test: Part | None, scorer: Scorer
-) -> NDArray[np.float64]:
-    """Every candidate's score, NaN where k is too large. With no test part, each row is left out in turn."""
-    scores = np.full([len(values) for values in grid], np.nan)
-    held_out = train if test is None else test
-    voters = (len(train.y) if train.weights is None else np.count_nonzero(train.weights)) - (test is None)
-    usable = [(place, k) for place, k in enumerate(grid.n_neighbors) if k <= voters]
-    if not usable:
-        return scores.ravel()
-    for scaling_place, scaling in enumerate(grid.scaling):
-        scaler = scaler_for(scaling, train.rows)
-        rows, queries = scaled(scaler, train.rows), None if test is None else scaled(scaler, test.rows)
-        for metric_place, metric in enumerate(grid.metric):
-            model = copy(plain)
-            model.metric = metric
-            searched = model.fit(rows, train.y, train.weights)._search_ahead(
-                queries, max(k for _, k in usable)
-            )
-            candidate = Candidate(model, scaler, held_out.rows, searched)
-            for (k_place, k), (weights_place, weights) in product(usable, enumerate(grid.weights)):
-                model.n_neighbors, model.weights = k, weights
-                scores[metric_place, k_place, scaling_place, weights_place] = scorer(candidate, *held_out)
-    return scores.ravel()
+Fold = tuple[Any, Any]  # the rows to train and to test on
+LEAVE_ONE_OUT: Fold = (slice(None), None)
+
+
+class Trial(NamedTuple):
+    """A grid to score on some data. `plain` is an estimator with the settings that all candidates share."""
+
+    plain: Any
+    grid: Grid
+    whole: Part
+    scorer: Scorer
+
+    def scores(self, folds: Iterable[Fold]) -> NDArray[np.float64]:
+        """The scores as (folds, candidates), with NaN where k is more than the fold can give."""
+        grid, threads = self.grid, thread_count(self.plain.n_jobs)
+        searches = ((fold, *geometry) for fold in folds for geometry in product(grid.metric, grid.scaling))
+        scores: list[NDArray[np.float64]] = []
+        while batch := list(islice(searches, _SEARCHES_PER_THREAD * threads)):
+            outer = min(threads, len(batch)) if self._may_run_side_by_side() else 1
+            scores += run_all(partial(self._scores_of_search, threads // outer), batch, outer)
+        shape = -1, len(grid.metric), len(grid.scaling), len(grid.n_neighbors), len(grid.weights)
+        return np.reshape(scores, shape).swapaxes(2, 3).reshape(-1, math.prod(shape[1:]))
+
+    def _may_run_side_by_side(self) -> bool:
+        # Large searches would multiply the memory, and users' own functions need not be safe to share.
+        is_small = len(self.whole.y) * (max(self.grid.n_neighbors) + self.whole.rows.shape[1]) <= MOST_VOTES
+        has_functions = any(map(callable, [*self.grid.metric, *self.grid.weights]))
+        return is_small and self.scorer.quick is not None and not has_functions
+
+    def _part(self, which: Any, train: Any) -> Part:
+        rows, y, weights = self.whole
+        rows = rows[which][:, train] if self.grid.metric == ["precomputed"] else rows[which]
+        return Part(rows, y[which], None if weights is None else weights[which])
+
+    def _scores_of_search(self, n_jobs: int, search: tuple[Fold, Any, str | None]) -> NDArray[np.float64]:
+        """The score of each k and weighting, for one fold, metric and scaling."""
+        fold, metric, scaling = search
+        train, leaves_one_out = self._part(fold[0], fold[0]), fold is LEAVE_ONE_OUT
+        test = train if leaves_one_out else self._part(fold[1], fold[0])
+        scores = np.full((len(self.grid.n_neighbors), len(self.grid.weights)), np.nan)
+        voters = len(train.y) if train.weights is None else np.count_nonzero(train.weights)
+        usable = {place: k for place, k in enumerate(self.grid.n_neighbors) if k + leaves_one_out <= voters}
+        if not usable:
+            return scores
+        scaler, model = scaler_for(scaling, train.rows), copy(self.plain)
+        model.metric, model.n_jobs = metric, n_jobs
+        model.fit(scaled(scaler, train.rows), train.y, train.weights)
+        searched = model._search_ahead(
+            None if leaves_one_out else scaled(scaler, test.rows), max(usable.values())
+        )
+        candidate = Candidate(model, scaler, test.rows, searched)
+        for (k_place, k), (weights_place, weights) in product(usable.items(), enumerate(self.grid.weights)):
+            model.n_neighbors, model.weights = k, weights
+            scores[k_place, weights_place] = self.scorer(candidate, *test)
+        return scores

@@ -12,6 +12,7 @@ from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import validate_data
 
 _REAL_KINDS = "fiub"
+_SMALL_FRAME_CELLS = 4096  # asking pandas whether so few are sparse takes longer than filling them in
 
 
 def checked_rows(estimator: Any, X: Any, *, reset: bool) -> Any:
@@ -47,7 +48,9 @@ def _plain(X: Any) -> tuple[NDArray[Any] | None, list[str] | None]:
     if type(X) is list:
         X = np.asarray(X)
     elif type(X) is not np.ndarray:
-        if not hasattr(X, "columns") or not hasattr(X, "to_numpy") or hasattr(X, "sparse"):
+        if not hasattr(X, "columns") or not hasattr(X, "to_numpy"):
+            return None, None
+        if X.shape[0] * X.shape[1] > _SMALL_FRAME_CELLS and hasattr(X, "sparse"):
             return None, None
         names = X.columns.tolist() if hasattr(X.columns, "tolist") else list(X.columns)
         if any(type(name) is not str for name in names) or len(set(names)) < len(names):

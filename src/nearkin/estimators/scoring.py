@@ -22,6 +22,21 @@ def _accuracy(model: Any, X: Any, y: NDArray[Any]) -> float:
     return float(np.count_nonzero(model.predict(X) == y) / len(y))
 
 
+def _from_counts(formula: Callable[[Any, Any, Any], Any]) -> QuickScorer:
+    """A scorer from a formula of each class's count of hits, of rows and of predictions."""
+
+    def score(model: Any, X: Any, y: NDArray[Any]) -> float | None:
+        predicted, count = model.predict(X), len(model.classes_)
+        classes, truths = np.unique(y, return_inverse=True)
+        if not np.array_equal(classes, model.classes_):
+            return None
+        guesses = classes.searchsorted(predicted)
+        counts = (np.bincount(part, minlength=count) for part in (truths[truths == guesses], truths, guesses))
+        return float(formula(*counts))
+
+    return score
+
+
 def _roc_auc(model: Any, X: Any, y: NDArray[Any]) -> float | None:
     if len(model.classes_) != 2:
         return None
@@ -55,6 +70,8 @@ def _r2(model: Any, X: Any, y: NDArray[Any]) -> float | None:
 
 _FOR_CLASSES: dict[str, QuickScorer] = {
     "accuracy": _accuracy,
+    "balanced_accuracy": _from_counts(lambda hits, rows, _: np.mean(hits / rows)),
+    "f1_macro": _from_counts(lambda hits, rows, guesses: np.mean(2 * hits / (rows + guesses))),
     "roc_auc": _roc_auc,
     "neg_log_loss": _neg_log_loss,
 }

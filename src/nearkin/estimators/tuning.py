@@ -1,7 +1,7 @@
 """Estimators that choose their own k, weights, metric and scaling by cross-validation."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable
 from copy import copy
 from typing import Any, ClassVar, Self
 
@@ -15,9 +15,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators.base import NO_WEIGHT
 from nearkin.estimators.classifiers import KNeighborsClassifier
-from nearkin.estimators.grids import Candidate, Grid, Part, fold_scores, grid_for, listed, scaled, scaler_for
+from nearkin.estimators.grids import (
+    LEAVE_ONE_OUT,
+    Candidate,
+    Fold,
+    Grid,
+    Part,
+    Trial,
+    grid_for,
+    listed,
+    scaled,
+    scaler_for,
+)
 from nearkin.estimators.inputs import checked_rows, checked_targets, checked_weights
-from nearkin.estimators.parameters import documented, keep_arguments
+from nearkin.estimators.parameters import check_parameters, documented, keep_arguments
 from nearkin.estimators.regressors import KNeighborsRegressor
 from nearkin.estimators.scoring import Scorer
 from nearkin.rows import check_finite
@@ -55,25 +66,17 @@ class Tuned(MultiOutputMixin, BaseEstimator):
         settings = self.get_params(deep=False)
         grid = grid_for({name: settings.pop(name) for name in Grid._fields}, rows)
         del settings["cv"], settings["scoring"]
+        check_parameters(settings)
         plain, scorer = self._plain(**settings), Scorer(self, self.scoring)
-        scores = [fold_scores(plain, grid, train, test, scorer) for train, test in self._folds(whole, groups)]
-        self._choose(grid, np.array(scores), len(y))
+        self._choose(grid, Trial(plain, grid, whole, scorer).scores(self._folds(whole, groups)), len(y))
         self.scorer_ = scorer.general
         self._refit(plain, whole)
         return self
 
-    def _folds(self, whole: Part, groups: Any) -> Iterator[tuple[Part, Part | None]]:
+    def _folds(self, whole: Part, groups: Any) -> Iterable[Fold]:
         if self.cv is None:
-            yield whole, None
-            return
-
-        def part(which: Any, train: Any) -> Part:
-            rows = whole.rows[which][:, train] if self._has_only("precomputed") else whole.rows[which]
-            return Part(rows, whole.y[which], None if whole.weights is None else whole.weights[which])
-
-        splitter = check_cv(self.cv, whole.y, classifier=is_classifier(self))
-        for train, test in splitter.split(whole.rows, whole.y, groups):
-            yield part(train, train), part(test, train)
+            return [LEAVE_ONE_OUT]
+        return check_cv(self.cv, whole.y, classifier=is_classifier(self)).split(whole.rows, whole.y, groups)
 
     def _choose(self, grid: Grid, scores: NDArray[np.float64], n_rows: int) -> None:
         candidates, means = grid.candidates(), scores.mean(axis=0)
