@@ -7,6 +7,7 @@ from nearkin.estimators.graphs import (
     kneighbors_graph,
     radius_neighbors_graph,
 )
+from nearkin.estimators.imputer import KNNImputer
 from nearkin.estimators.neighbors import NearestNeighbors
 from nearkin.estimators.outliers import LocalOutlierFactor
 from nearkin.estimators.regressors import KNeighborsRegressor, RadiusNeighborsRegressor
@@ -16,6 +17,7 @@ from nearkin.estimators.tuning import KNeighborsClassifierCV, KNeighborsRegresso
 __all__ = [
     "BallTree",
     "KDTree",
+    "KNNImputer",
     "KNeighborsClassifier",
     "KNeighborsClassifierCV",
     "KNeighborsRegressor",

@@ -1,63 +1,170 @@
-"""Search that measures every pair through SciPy, a bounded block at a time."""
+"""Search that measures every pair, a block at a time, and the choice among the untuned structures."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nearkin.metrics import Metric
+from nearkin.kernels import rare_metrics
+from nearkin.kernels.keeping import Keeper, keep_block, keep_links
+from nearkin.kernels.rare_metrics import ROWS
+from nearkin.metrics import BOOLEAN, Metric, resolve_metric
 from nearkin.rows import is_sparse
-from nearkin.search.contract import NO_ROW, Nearest, Scope, Structure, Within
+from nearkin.search import measures
+from nearkin.search.boxes import Boxes
+from nearkin.search.contract import EVERY_ROW, Nearest, Scope, Structure, Within
+from nearkin.search.exhaustive import Exhaustive
 from nearkin.search.merging import chain_within
-from nearkin.threads import spans
+from nearkin.search.pivots import Pivots
+from nearkin.search.sparse import InvertedIndex
+from nearkin.threads import run_all, spans
+
+_BLOCK_VALUES = 1 << 16  # a block is still in cache when its neighbours are picked
+_CENTRED_VALUES = 1 << 22
 
 
-def untuned_structure(rows: Any, metric: Metric) -> Structure:
-    """The structure for sparse rows, and for metrics that the compiled engine does not serve."""
-    return Pairwise(rows, metric)
+class Pairwise(Exhaustive):
+    def __init__(self, measure: measures.Measure) -> None:
+        super().__init__(measure.height, measure.values_per_query, measure.height * measure.seconds_per_pair)
+        self._measure, self.holds_the_gil = measure, measure.holds_the_gil
+
+    def _scan(self, queries: Any, keeper: Keeper) -> None:
+        prepared, count = self._measure.prepare(queries), queries.shape[0]
+        step = -(-_BLOCK_VALUES // (count * ROWS)) * ROWS
+        start, stop = int(keeper.slots["start"].min()) // ROWS * ROWS, int(keeper.slots["stop"].max())
+        for first in range(start, stop, step):
+            last = min(first + step, self._height)
+            keep_block(keeper, self._measure.block(prepared, first, last), first, last - first)
+
+    def nearest_in_groups(
+        self,
+        queries: Any,
+        k: int,
+        groups: NDArray[np.bool_],
+        wanted: NDArray[np.bool_],
+        use: Callable[..., None],
+    ) -> None:
+        """Find each query's k nearest rows in each of several groups, measuring every pair only once.
+
+        `groups` is (groups, stored rows), and `wanted` is (queries, groups). `use` is called, perhaps on
+        other threads, with some query numbers, a group number for each, and their `Nearest`.
+        """
+
+        def search(span: slice) -> None:
+            query, group = np.nonzero(wanted[span])
+            slots = self._slots(len(query), EVERY_ROW)
+            slots["query"], slots["mask"] = query, group
+            found = Nearest(np.empty((len(query), k)), np.empty((len(query), k), np.int64))
+            self._fill(queries[span], slots, groups, *found)
+            use(span.start + query, group, found)
+
+        run_all(search, *self._spans(len(queries), 2 * k * int(wanted.sum(axis=1).max()), None))
 
 
-class Pairwise:
-    def __init__(self, rows: Any, metric: Metric) -> None:
-        self._metric, self._rows = metric, rows
+class Precomputed:
+    """Queries are their own distances. In a sparse graph, only the entries are candidates."""
 
-    def _dense(self, rows: Any) -> Any:
-        rows = (rows.toarray() if is_sparse(rows) else rows).astype(np.float64)
-        return rows if self._metric.feature_weights is None else rows * self._metric.feature_weights
-
-    def _blocks(self, queries: Any, scope: Scope) -> Iterator[tuple[slice, Any]]:
-        """Distances from runs of queries to every row; NaN outside the scope."""
-        from scipy.spatial.distance import cdist
-
-        metric, rows = self._metric, self._dense(self._rows)
-        name = metric.function or {"manhattan": "cityblock"}.get(metric.name, metric.name)
-        params = {**metric.params, **({"p": metric.p} if name == "minkowski" else {})}
-        numbers = np.arange(queries.shape[1] if name == "precomputed" else len(rows))
-        for span in spans(queries.shape[0], 1, (1 << 21) // len(rows)):
-            block, local = self._dense(queries[span]), scope.of_queries(span)
-            if name != "precomputed":
-                block = -block @ rows.T if name == "inner_product" else cdist(block, rows, name, **params)
-            if local.allowed is not None:
-                block[:, ~local.allowed] = np.nan
-            for bound, outside in zip(local[1:], (np.less, np.greater_equal, np.equal), strict=True):
-                if bound is not None:
-                    block[outside(numbers, bound[:, None])] = np.nan
-            yield span, block
+    def __init__(self, height: int) -> None:
+        self._matrix, self._graph = Pairwise(measures.Given(height)), _Graph(height, 32, 1e-6)
 
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
-        found = Nearest(np.empty((queries.shape[0], k)), np.empty((queries.shape[0], k), np.int64))
-        for span, block in self._blocks(queries, scope):
-            rows = np.argsort(block, axis=1, kind="stable")[:, :k]
-            distances = np.take_along_axis(block, rows, 1)
-            found.rows[span] = np.where(np.isnan(distances), NO_ROW, rows)
-            found.distances[span] = np.where(np.isnan(distances), np.inf, distances)
-        return found
+        return (self._graph if is_sparse(queries) else self._matrix).nearest(queries, k, scope, n_jobs)
 
     def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None) -> Within:
-        parts = []
-        for span, block in self._blocks(queries, scope):
-            query, rows = np.nonzero(block <= radii[span, None])
-            order = np.lexsort((block[query, rows], query))
-            offsets = np.searchsorted(query, np.arange(len(block) + 1))
-            parts.append(Within(block[query, rows][order], rows[order], offsets))
-        return chain_within(parts)
+        return (self._graph if is_sparse(queries) else self._matrix).within(queries, radii, scope, n_jobs)
+
+
+class _Graph(Exhaustive):
+    def _scan(self, queries: Any, keeper: Keeper) -> None:
+        parts = (queries.indptr, np.int64), (queries.indices, np.int64), (queries.data, np.float64)
+        keep_links(keeper, *(np.array(values, dtype) for values, dtype in parts))
+
+
+class Correlation:
+    """The cosine distance between rows that have each been centred, which the tuned engine serves."""
+
+    def __init__(self, rows: Any, metric: Metric, algorithm: str) -> None:
+        from nearkin.search.searcher import Searcher
+
+        self._weights = metric.feature_weights
+        self._searcher = Searcher(self._centred(rows), resolve_metric("cosine"), algorithm)
+
+    def _centred(self, rows: Any) -> NDArray[np.float64]:
+        rows = measures.weighted(rows, self._weights)
+        rows -= rows[:, :1].copy()  # so that a constant row becomes exactly zero
+        rows -= rows.mean(axis=1, keepdims=True)
+        return rows
+
+    def _spans(self, queries: Any) -> list[slice]:
+        return spans(queries.shape[0], 1, _CENTRED_VALUES // queries.shape[1])
+
+    def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
+        parts = [
+            self._searcher.nearest(self._centred(queries[span]), k, scope.of_queries(span), n_jobs)
+            for span in self._spans(queries)
+        ]
+        return Nearest(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None) -> Within:
+        return chain_within(
+            [
+                self._searcher.within(
+                    self._centred(queries[span]), radii[span], scope.of_queries(span), n_jobs
+                )
+                for span in self._spans(queries)
+            ]
+        )
+
+
+class _Unbuilt:
+    """Builds a structure when it is first searched, so that adding a row prepares nothing."""
+
+    def __init__(self, build: Callable[[], Structure]) -> None:
+        self._build = build
+        self._structure: Structure | None = None
+
+    def _built(self) -> Structure:
+        if self._structure is None:
+            self._structure = self._build()
+        return self._structure
+
+    def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
+        return self._built().nearest(queries, k, scope, n_jobs)
+
+    def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None) -> Within:
+        return self._built().within(queries, radii, scope, n_jobs)
+
+
+def untuned_structure(rows: Any, metric: Metric, algorithm: str = "auto") -> Structure:
+    """The structure for sparse rows, and for metrics that the dense engine does not serve."""
+    return _Unbuilt(_builder(rows, metric, algorithm))
+
+
+def _builder(rows: Any, metric: Metric, algorithm: str) -> Callable[[], Structure]:
+    name, is_plain = metric.name, not metric.params
+    if name == "precomputed":
+        return lambda: Precomputed(rows.shape[0])
+    if metric.function is not None:
+        # Only the user can know that a function obeys the triangle inequality; naming a ball tree says so.
+        if algorithm == "ball_tree":
+            return lambda: Pivots(measures.Called(rows, metric))
+        return lambda: Pairwise(measures.Called(rows, metric))
+    if name in BOOLEAN and is_plain:
+        return lambda: Pairwise((measures.SparseSets if is_sparse(rows) else measures.Sets)(rows, metric))
+    if is_sparse(rows):
+        if metric.tuned is None or name in ("haversine", "mahalanobis"):
+            raise ValueError(f"the metric {name} needs dense rows, not a sparse matrix")
+        return lambda: InvertedIndex(rows, metric)
+    measures.check_parameters(metric, rows.shape[1])
+    if name == "nan_euclidean":
+        return lambda: Pairwise(measures.NanEuclidean(rows, metric))
+    if name == "correlation" and is_plain:
+        return lambda: Correlation(rows, metric, algorithm)
+    formula = {"canberra": rare_metrics.CANBERRA, "braycurtis": rare_metrics.BRAY_CURTIS}.get(name)
+    formula = rare_metrics.ROOTS if (name, metric.p) == ("minkowski", 0.5) else formula
+    if formula is None or not is_plain:
+        return lambda: Pairwise(measures.BySciPy(rows, metric))
+    if algorithm != "brute" and Boxes.pay_for(*rows.shape):
+        return lambda: Boxes(rows, metric, formula)
+    return lambda: Pairwise(measures.ByFormula(rows, metric, formula))

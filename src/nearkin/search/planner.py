@@ -87,7 +87,7 @@ class Segment:
         self._queries_seen, self._is_settled = 0, False
         self._locks: dict[int, threading.Lock] = {}  # by process: a lock held during `fork` is never released
         if metric.tuned is None or is_sparse(rows):
-            self._structure, self._is_settled = untuned_structure(rows, metric), True
+            self._structure, self._is_settled = untuned_structure(rows, metric, algorithm), True
             self.plan = Plan(
                 "brute", "no tree serves sparse rows" if metric.tuned else "no tree serves this metric"
             )

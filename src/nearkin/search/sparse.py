@@ -1,0 +1,95 @@
+"""Search over sparse rows, through an inverted index."""
+
+from typing import Any
+
+import numpy as np
+
+from nearkin.kernels import postings
+from nearkin.kernels.distance import LANES
+from nearkin.kernels.keeping import Keeper
+from nearkin.kernels.postings import RUN, Gauge, Postings, Rows
+from nearkin.kernels.ruler import make_ruler
+from nearkin.metrics import Metric
+from nearkin.search.exhaustive import Exhaustive
+from nearkin.search.measures import terms_of
+from nearkin.search.screened import aligned
+
+_KINDS = {
+    "cosine": postings.COSINE,
+    "inner_product": postings.INNER,
+    "sqeuclidean": postings.SQUARED,
+    "euclidean": postings.EUCLIDEAN,
+    "seuclidean": postings.EUCLIDEAN,
+    "manhattan": postings.MANHATTAN,
+    "hamming": postings.HAMMING,
+}
+_COMMON_SHARE = 1 / 6  # a term in more of the rows than this is faster to scan whole
+
+
+class InvertedIndex(Exhaustive):
+    def __init__(self, rows: Any, metric: Metric) -> None:
+        from scipy.sparse import csr_array
+
+        height, self._width = rows.shape
+        self._metric, self._kind = metric, _KINDS.get(metric.name, postings.UNSCREENED)
+        self._factors = np.empty(0) if metric.factors is None else np.array(metric.factors)
+        self._rows = self._prepared(rows)
+        self._longest = int(np.diff(rows.indptr).max())
+
+        # Hashed features can have far more columns than entries.
+        self._used = np.unique(rows.indices) if self._width > rows.nnz else None
+        terms = rows.indices if self._used is None else self._used.searchsorted(rows.indices)
+        shape = height, self._width if self._used is None else len(self._used)
+        by_term = csr_array((self._rows.screened, terms, rows.indptr), shape).tocsc()
+        counts = np.diff(by_term.indptr)
+        common, padded = np.flatnonzero(counts > _COMMON_SHARE * height), -(-height // RUN) * RUN
+        dense_at, dense = np.full(shape[1], -1, np.int32), aligned((len(common), padded), np.float32, 0)
+        dense_at[common] = np.arange(len(common))
+        dense[:, :height] = by_term[:, common].T.toarray()
+        bases, lengths = aligned((2, padded), np.float32, 0)
+        bases[:height], lengths[:height] = self._rows.bases, self._rows.lengths
+        lists = (
+            by_term.indptr.astype(np.int64),
+            by_term.indices.astype(np.int32, copy=False).view(np.uint32),
+            by_term.data,
+        )
+        self._postings = Postings(*lists, dense_at, dense, bases, lengths, np.full(height, np.nan))
+
+        # A typical query has each term as often as the rows do.
+        visits = (counts / height * counts.clip(max=_COMMON_SHARE * height)).sum()
+        work = visits + height if self._kind < postings.UNSCREENED else 4 * rows.nnz + 30 * height
+        super().__init__(height, 1 + rows.nnz // height, 2e-6 + 1e-9 * work)
+
+    def _prepared(self, matrix: Any) -> Rows:
+        count, columns = matrix.shape[0], np.int32 if self._width < 2**31 else np.int64
+        parts = (matrix.indptr, np.int64), (matrix.indices, columns), (matrix.data, np.float64)
+        offsets, indices, values = (np.require(part, dtype, ["C", "W", "A"]) for part, dtype in parts)
+        rows = Rows(
+            offsets, indices, values, np.empty(len(values), np.float32), np.empty(count), np.empty(count)
+        )
+        postings.prepare(self._kind, self._factors, rows)
+        return rows
+
+    def _scan(self, queries: Any, keeper: Keeper) -> None:
+        from scipy.sparse import csr_array
+
+        if isinstance(queries, np.ndarray) or not queries.has_canonical_format:
+            queries = csr_array(queries.astype(np.float64))
+            queries.sum_duplicates()
+        asked = self._prepared(queries)
+        terms = asked.columns.astype(np.int64) if self._used is None else terms_of(asked.columns, self._used)
+        longest, padded = int(np.diff(asked.offsets).max()), len(self._postings.bases)
+        # At worst, all the columns of a pair fall in one lane.
+        packed = np.zeros((3, LANES * (1 + min(self._longest + longest, self._width // LANES))))
+        assert self._metric.tuned is not None
+        ruler = make_ruler(
+            packed[:1], self._metric.tuned.formula, self._metric.p, packed[2] if len(self._factors) else None
+        )
+        gauge = Gauge(self._kind, self._width, self._factors, ruler, packed)
+        scratch = (
+            aligned((padded,), np.float32),
+            aligned((padded,), np.float64),
+            np.empty(longest, np.int64),
+            np.empty(keeper.k, np.int64),
+        )
+        postings.search_postings(gauge, self._rows, self._postings, asked, terms, keeper, scratch)
