@@ -1,0 +1,1 @@
+"""The cases behind a prediction, and ways to show them."""
