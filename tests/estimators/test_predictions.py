@@ -12,6 +12,7 @@ from sklearn import datasets, model_selection
 
 import nearkin
 from nearkin import KNeighborsClassifier, KNeighborsRegressor
+from nearkin.voting import voters
 
 quick = settings(max_examples=30, deadline=None, derandomize=True, database=None)
 
@@ -173,3 +174,22 @@ def test_a_transformer_grows_a_column_for_each_new_row():
     step = nearkin.KNeighborsTransformer(n_neighbors=1).fit([[0], [5]]).partial_fit([[1]])
     assert step.transform([[2]]).toarray().tolist() == [[2, 0, 1]]
     assert len(step.get_feature_names_out()) == 3
+
+
+@pytest.mark.parametrize("kind", [KNeighborsClassifier, nearkin.RadiusNeighborsClassifier])
+def test_answers_and_errors_do_not_depend_on_the_blocks(kind, monkeypatch):
+    X, y = datasets.make_moons(200, noise=0.3, random_state=0)
+    model = kind(weights="distance").fit(X, y)
+    at_once = model.predict_proba(None)
+    monkeypatch.setattr(voters, "MOST_VOTES", 300)
+    assert_array_equal(model.predict_proba(None), at_once)
+    X[170] = np.nan
+    with pytest.raises(ValueError, match="row 170"):
+        model.predict(X)
+
+
+def test_fitting_on_a_tree_keeps_its_metric_unless_told_another():
+    tree = nearkin.KDTree([[3, 4]], metric="manhattan")
+    for options, name, distance in ({}, "manhattan", 7), ({"metric": "euclidean"}, "euclidean", 5):
+        model = nearkin.NearestNeighbors(**options).fit(tree)
+        assert (model.effective_metric_, model.kneighbors([[0, 0]], 1)[0]) == (name, distance)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin.metrics import resolve_metric
 from nearkin.search import NO_ROW, Nearest, Scope, Searcher, Within
-from nearkin.voting import NO_CLASS, WEIGHTINGS, ballots, ties, weigh
+from nearkin.voting import NO_CLASS, WEIGHTINGS, ballots, voters, weigh
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
@@ -44,7 +44,7 @@ def test_every_count_agrees_with_exact_arithmetic(seed, k, weighting, share, lea
     found = searcher.nearest(queries, min(k + 3, 12), scope) if search_ahead else None
     seen = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ties, "MOST_VOTES", 40)
+        patch.setattr(voters, "MOST_VOTES", 40)
         parts = list(
             ballots(searcher, queries, k, weighting, row_weights, share_ties=share, scope=scope, found=found)
         )

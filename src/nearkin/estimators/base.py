@@ -14,7 +14,7 @@ from nearkin.estimators.geometry import TREES, effective_metric, make_searcher
 from nearkin.estimators.inputs import checked_rows
 from nearkin.estimators.parameters import check_parameters, is_whole
 from nearkin.estimators.precomputed import check_distances, check_graph_format, check_links
-from nearkin.search import EVERY_ROW, Nearest, Scope, Within
+from nearkin.search import EVERY_ROW, Nearest, Scope, Searcher, Within
 from nearkin.voting import per_query
 
 NO_WEIGHT = "Every sample_weight is zero; at least one row needs a weight above zero"
@@ -24,12 +24,12 @@ _DEFAULT_LEAF_SIZE = 30
 class Stored(NamedTuple):
     """The rows that an estimator has learned, and their weights. A row of zero weight is never found."""
 
-    searcher: Any
+    searcher: Searcher
     n_removed: int = 0
     weights: Column | None = None
     allowed: Column | None = None
 
-    def grown(self, searcher: Any, count: int, weights: NDArray[np.float64] | None) -> "Stored":
+    def grown(self, searcher: Searcher, count: int, weights: NDArray[np.float64] | None) -> "Stored":
         """The state once `searcher` holds `count` more rows, of these weights."""
         if weights is None and self.weights is None:
             return Stored(searcher)
@@ -63,7 +63,7 @@ class Searched(NamedTuple):
 
 
 class HoldsRows:
-    """A fitted estimator or a tree. Either can be given to `fit` in place of X."""
+    """A fitted estimator or tree. `fit` takes either in place of X, with its metric unless told another."""
 
     _stored: Stored
 
@@ -114,12 +114,17 @@ class NeighborsBase(HoldsRows, BaseEstimator):
             stored = self._stored.grown(self._stored.searcher.extended(rows), rows.shape[0], weights)
         else:
             metric, params = effective_metric(self.metric, self.p, self.metric_params)
-            if isinstance(X, HoldsRows):
+            is_default = self.metric == "minkowski" and metric == "euclidean" and self.feature_weights is None
+            if isinstance(X, HoldsRows) and is_default:
                 searcher = X._stored.searcher
+                metric, params = (
+                    searcher.metric.function or searcher.metric.name,
+                    dict(searcher.metric.params),
+                )
             else:
                 leaves = None if self.leaf_size == _DEFAULT_LEAF_SIZE else self.leaf_size
                 searcher = make_searcher(rows, metric, params, self.feature_weights, self.algorithm, leaves)
-            stored = Stored(None).grown(searcher, len(searcher), weights)
+            stored = Stored(searcher).grown(searcher, len(searcher), weights)
             self.effective_metric_, self.effective_metric_params_ = metric, params
         self._stored, self.n_samples_fit_ = stored, len(stored.searcher)
 

@@ -16,7 +16,7 @@ from nearkin.estimators.base import Searched
 from nearkin.estimators.parameters import check_parameters
 from nearkin.estimators.scoring import Scorer
 from nearkin.threads import run_all, thread_count
-from nearkin.voting.ties import MOST_VOTES
+from nearkin.voting import MOST_VOTES
 
 _USUAL_K = (1, 3, 5, 7, 9, 11, 15, 21, 31, 45, 65, 101)
 _SEARCHES_PER_THREAD = 16  # taken at a time, because a splitter may have as many folds as rows

@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators.base import KNeighborsMixin
 from nearkin.estimators.parameters import documented, keep_arguments
+from nearkin.kernels.reach import neighbour_means
 from nearkin.search import Nearest
 
 # These three are scikit-learn's, so that the scores and verdicts are the same.
@@ -29,6 +30,12 @@ def _needs_novelty(needed: bool) -> Callable[[Any], Any]:
         return True
 
     return available_if(check)
+
+
+def _means(per_row: NDArray[np.float64], rows: NDArray[np.int64], floors: Any) -> NDArray[np.float64]:
+    means = np.empty(len(rows))
+    neighbour_means(per_row, rows, floors, means)
+    return means
 
 
 def _like(scores: NDArray[np.float64], rows: Any) -> NDArray[Any]:
@@ -100,11 +107,10 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         return self
 
     def _mean_reach(self, found: Nearest) -> NDArray[np.float64]:
-        reach = self._kth_distances.take(found.rows)
-        return np.maximum(reach, found.distances, out=reach).mean(axis=1) + _LEAST_REACH
+        return _means(self._kth_distances, found.rows, found.distances) + _LEAST_REACH
 
     def _scores(self, found: Nearest, reach: NDArray[np.float64]) -> NDArray[np.float64]:
-        return -self._densities.take(found.rows).mean(axis=1) * reach
+        return -_means(self._densities, found.rows, np.empty((0, 0))) * reach
 
     @_needs_novelty(False)
     def fit_predict(self, X: Any, y: Any = None) -> NDArray[np.int_]:

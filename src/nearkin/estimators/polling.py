@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.estimators.base import KNeighborsMixin, RadiusNeighborsMixin, Searched
-from nearkin.voting import Ballot, Weighting, ballots, weigh
+from nearkin.voting import Ballot, Weighting, ballots, runs_within, weigh
 
 # From a ballot to some arrays, each with an entry for every query.
 Count = Callable[[Ballot], list[NDArray[Any]]]
@@ -73,6 +73,9 @@ class PollsWithin(RadiusNeighborsMixin):
     weights: Weighting
 
     def _poll(self, X: Any, count: Count) -> list[NDArray[Any]]:
+        queries, scope = self._queries(X)
         # A kernel ends just past the radius, so that a row on the boundary still has a say.
-        found = self._within(X, None)
-        return count(weigh(found, self.weights, self._stored.row_weights, width=self.radius * (1 + 1e-9)))
+        stored, width = self._stored, self.radius * (1 + 1e-9)
+        runs = runs_within(stored.searcher, queries, self.radius, scope, self.n_jobs)
+        parts = ((run, weigh(found, self.weights, stored.row_weights, width=width)) for run, found in runs)
+        return gathered(parts, count, queries.shape[0])

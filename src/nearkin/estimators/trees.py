@@ -10,7 +10,7 @@ from nearkin.estimators.geometry import effective_metric, make_searcher
 from nearkin.estimators.inputs import dense_rows
 from nearkin.estimators.parameters import check_parameters
 from nearkin.metrics import NAMES
-from nearkin.voting import per_query
+from nearkin.voting import per_query, runs_within
 
 _DEFAULT_LEAF_SIZE = 40
 
@@ -93,9 +93,10 @@ class Tree(HoldsRows):
             raise ValueError("count_only=True gives no distances; leave out return_distance")
         if sort_results and not return_distance:
             raise ValueError("sort_results=True needs return_distance=True")
-        found = self._stored.searcher.within(dense_rows(X), r)
+        searcher, queries = self._stored.searcher, dense_rows(X)
         if count_only:
-            return np.diff(found.offsets)
+            return np.concatenate([np.diff(part.offsets) for _, part in runs_within(searcher, queries, r)])
+        found = searcher.within(queries, r)
         rows = per_query(found.rows, found.offsets)
         return (rows, per_query(found.distances, found.offsets)) if return_distance else rows
 

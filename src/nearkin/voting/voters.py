@@ -1,4 +1,4 @@
-"""Choosing the k voters of each query, with or without the rows that tie for the last place."""
+"""Finding each query's voters in bounded memory: the k nearest, those tied with the last, or all nearby."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.rows import check_finite
 from nearkin.search import EVERY_ROW, NO_ROW, Nearest, Scope, Searcher, Within
 from nearkin.voting.ballot import Ballot
 from nearkin.voting.weighting import Weighting, weigh, width_past
 
 # The most votes that one ballot holds, which bounds the working memory.
 MOST_VOTES = 1 << 22
+_GROWTH = 16  # of one run of queries over the last, whose matches may not be typical
 
 
 def cut(found: Nearest, k: int, queries: Any = slice(None)) -> Nearest:
@@ -38,6 +40,8 @@ def ballots(
     """
     depth = min(k + share_ties, len(searcher))
     count, step = queries.shape[0], max(1, MOST_VOTES // (depth if found is None else found.rows.shape[1]))
+    if count > step:
+        check_finite(queries, "the queries", searcher.metric.allows_nan)  # a block would number its rows anew
     for first in range(0, count, step):
         block = slice(first, min(first + step, count))
         asked, seen = (queries, scope) if count <= step else (queries[block], scope.of_queries(block))
@@ -55,12 +59,28 @@ def ballots(
         is_whole = near.distances[:, -1] > edge
         if len(whole := np.flatnonzero(is_tied & is_whole)):
             yield first + whole, _shared(_up_to(near, edge, whole), edge[whole], k, weighting, row_weights)
-        unseen = np.flatnonzero(is_tied & ~is_whole)
-        at_once = max(1, MOST_VOTES // len(searcher))  # every stored row could be tied
-        for start in range(0, len(unseen), at_once):
-            some = unseen[start : start + at_once]
-            around = searcher.within(asked[some], edge[some], seen.of_queries(some), n_jobs)
-            yield first + some, _shared(around, edge[some], k, weighting, row_weights)
+        if len(unseen := np.flatnonzero(is_tied & ~is_whole)):
+            for run, around in runs_within(
+                searcher, asked[unseen], edge[unseen], seen.of_queries(unseen), n_jobs
+            ):
+                yield first + unseen[run], _shared(around, edge[unseen[run]], k, weighting, row_weights)
+
+
+def runs_within(
+    searcher: Searcher, queries: Any, radius: Any, scope: Scope = EVERY_ROW, n_jobs: int | None = None
+) -> Iterator[tuple[slice, Within]]:
+    """Search within a radius for one run of queries at a time, so that the matches need not all be held."""
+    count, first, step = queries.shape[0], 0, max(1, MOST_VOTES // len(searcher))  # every row might match
+    if count <= step:
+        yield slice(0, count), searcher.within(queries, radius, scope, n_jobs)
+        return
+    check_finite(queries, "the queries", searcher.metric.allows_nan)
+    radii = np.full(count, radius, np.float64)
+    while first < count:
+        run = slice(first, min(first + step, count))
+        found = searcher.within(queries[run], radii[run], scope.of_queries(run), n_jobs)
+        yield run, found
+        first, step = run.stop, max(1, min(_GROWTH * step, step * MOST_VOTES // max(len(found.rows), 1)))
 
 
 def _up_to(near: Nearest, edge: NDArray[np.float64], which: NDArray[np.intp]) -> Within:
