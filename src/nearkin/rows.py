@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.memory import aligned
 from nearkin.threads import run_all, spans, thread_count
 
 MOST_ROWS = 2**31 - 2**16
@@ -76,7 +77,7 @@ def own_rows(rows: Any, allow_nan: bool = False) -> Any:
         check_finite(rows, "the rows", allow_nan)
         return rows
     in_place = rows.flags.c_contiguous and rows.flags.aligned and _is_read_only_map(rows)
-    owned = rows if in_place else np.empty(rows.shape, rows.dtype)
+    owned = rows if in_place else aligned(rows.shape, rows.dtype)
     per_chunk = max(1, _CHUNK_BYTES // (rows.shape[1] * rows.itemsize))
 
     def adopt(span: slice) -> None:

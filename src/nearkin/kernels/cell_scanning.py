@@ -27,7 +27,7 @@ from nearkin.kernels.vector import (
     store,
 )
 
-MOST_CELL_ROWS = 8192
+MOST_CELL_ROWS = 4096
 _MOST_PANELS = MOST_CELL_ROWS // PANEL + 2
 _TILE = GUESTS * PANEL
 _TERMS = 6 * GUESTS
@@ -193,7 +193,9 @@ def scanner(coding: Coding) -> Any:
                 begin(job, slot, first + slot, part(visits.points, slot * stride, stride))
             plan(cells, job, visits, count, share, shares)
             for turn in range(0 if job.lists.k else 2, 3):
-                for cell in range(share, len(cells.centres), shares):
+                for cell in cells.order:
+                    if shares > 1 and cell % shares != share:
+                        continue
                     invited = _invite(cells, visits, cell, count, turn, np.float32(job.stored.gauge.growth))
                     tally[NODES] += invited
                     for guest in range(0, invited, GUESTS):

@@ -49,6 +49,7 @@ class Cells(NamedTuple):
 
     centres: NDArray[np.float32]  # (cells, columns padded with zeros to whole vectors)
     centre_panels: NDArray[np.float32]  # the same as (panels, columns, PANEL)
+    order: NDArray[np.int64]  # of visits: scattered, in case the rows were sorted from far to near
     first_panels: NDArray[np.int64]  # (cells + 1)
     notes: NDArray[np.float32]  # (cells, 3), by the indexes below
     radii: NDArray[np.float32]  # per panel, the distance of its last row from the centre

@@ -9,13 +9,20 @@ from nearkin.kernels.vector import (
     bit_count,
     lane_max,
     lane_min,
+    lane_numbers,
     load,
     load_first,
+    local_array,
+    lowest_bit,
     maximum,
     minimum,
     reinterpret,
+    select,
+    shift_in,
     splat,
+    store,
     store_first,
+    swap_lanes,
 )
 
 LANES = 16
@@ -29,15 +36,55 @@ def first_lanes(count: int) -> Any:
 
 
 @step
+def _exchanged(values: Any, partners: Any, higher: int) -> Any:
+    """A stage of a sorting network: of each pair, the lane with the bit `higher` in its number gets the larger."""
+    is_higher = (lane_numbers(LANES) & higher) != 0
+    return select(is_higher, maximum(values, partners), minimum(values, partners))
+
+
+@step
+def _ordered_in_fours(values: Any) -> Any:
+    values = _exchanged(values, swap_lanes(values, 2), 2)
+    return _exchanged(values, swap_lanes(values, 1), 1)
+
+
+@step
+def lowest_of_both(ordered: Any, values: Any, lanes: Any) -> Any:
+    """The lowest vector, in order, of the non-negative floats `ordered` and some lanes of `values`."""
+    if bit_count(lanes) <= 3:
+        offered = local_array(LANES, np.float32)
+        store(offered, 0, values)
+        while lanes:
+            ordered = minimum(ordered, maximum(shift_in(ordered), offered[np.uint64(lowest_bit(lanes))]))
+            lanes &= lanes - np.uint64(1)
+        return ordered
+    # Batcher's bitonic network sorts the values, and then merges the two.
+    values = select(lanes, values, np.inf)
+    values = _exchanged(values, swap_lanes(values, 1), 1)
+    values = _exchanged(values, swap_lanes(values, 3), 2)
+    values = _exchanged(values, swap_lanes(values, 1), 1)
+    values = _ordered_in_fours(_exchanged(values, swap_lanes(values, 7), 4))
+    values = _exchanged(values, swap_lanes(values, 15), 8)
+    values = _ordered_in_fours(_exchanged(values, swap_lanes(values, 4), 4))
+    values = minimum(ordered, swap_lanes(values, 15))
+    values = _exchanged(values, swap_lanes(values, 8), 8)
+    return _ordered_in_fours(_exchanged(values, swap_lanes(values, 4), 4))
+
+
+@step
 def _rank_run(distances: Any, rows: Any, out_distances: Any, out_rows: Any, start: int, stop: int) -> None:
     """Sort a short run by counting, for each entry, those that come before it."""
-    for entry in range(start, stop):
-        distance, row, rank = distances[np.uint64(entry)], rows[np.uint64(entry)], start
-        for first in range(start, stop, LANES):
-            others = load_first(distances, first, stop - first, LANES)
-            earlier = (others == distance) & (load_first(rows, first, stop - first, LANES) < row)
-            rank += bit_count(((others < distance) | earlier) & first_lanes(stop - first))
-        out_distances[np.uint64(rank)], out_rows[np.uint64(rank)] = distance, row
+    places = local_array(LANES, np.int32)
+    for first in range(start, stop, LANES):
+        own, own_rows = load_first(distances, first, stop - first, LANES), load_first(rows, first, stop - first, LANES)
+        ranks = splat(np.int32(start), LANES)
+        for other in range(np.uint64(start), np.uint64(stop)):
+            later = (distances[other] < own) | ((distances[other] == own) & (rows[other] < own_rows))
+            ranks = select(later, ranks + 1, ranks)
+        store(places, 0, ranks)
+        for lane in range(np.uint64(min(LANES, stop - first))):
+            entry, place = np.uint64(first) + lane, np.uint64(places[lane])
+            out_distances[place], out_rows[place] = distances[entry], rows[entry]
 
 
 @step

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from nearkin.kernels.compiling import callback, step
 from nearkin.kernels.vector import HALF, as_pointer, call, part, prefetch
 
+NARROW = 8
 RULER = np.dtype(
     [
         ("routine", np.int64),  # the address of the compiled formula
         ("rows", np.int64),  # the address of the stored rows
         ("height", np.int64),
         ("width", np.int64),
+        ("row_bytes", np.int64),
         ("p", np.float64),
         ("factors", np.int64),  # the address of the formula's factors
         ("factor_count", np.int64),
@@ -30,20 +32,29 @@ def for_kernels(rows: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
+@step
+def fetch_bytes(address: int, count: int) -> None:
+    memory = part(as_pointer(address, np.uint8), 0, 0)
+    prefetch(memory, 0)
+    prefetch(memory, count - 1)
+    for line in range(1, (count + 62) >> 6):
+        prefetch(memory, line << 6)
+
+
 @cache
 def _compiled(formula: Any, dtype: np.dtype[Any]) -> Any:
     def measure_rows(ruler: Any, rows_at: Any, query_at: Any, picks: Any, out: Any, count: int) -> None:
         width = ruler.width
         rows, query = part(rows_at, 0, ruler.height * width), part(query_at, 0, width)
         factors = part(as_pointer(ruler.factors, np.float64), 0, ruler.factor_count)
-        # Rows are fetched about two kilobytes ahead of their turn.
-        ahead, line = min(count, 1 + 2048 // (width * rows.itemsize + 64)), 64 // rows.itemsize
-        for turn in range(-ahead, count):
-            if turn + ahead < count:
-                for column in range(0, min(width + line // 2, 24 * line), line):
-                    prefetch(rows, picks[turn + ahead] * width + column)
-            if turn >= 0:
-                out[turn] = formula(part(rows, picks[turn] * width, width), query, factors, ruler.p)
+        # Rows are fetched a few kilobytes ahead of their turn. Narrow ones are quick enough to overlap.
+        ahead = 0 if width <= NARROW else min(count, 2 + 4096 // (ruler.row_bytes + 64))
+        for turn in range(ahead):
+            fetch(ruler, picks[turn])
+        for turn in range(count):
+            if 0 < ahead < count - turn:
+                fetch(ruler, picks[turn + ahead])
+            out[turn] = formula(part(rows, picks[turn] * width, width), query, factors, ruler.p)
 
     elements = numba.from_dtype(dtype), numba.float64, numba.int32, numba.float64
     return callback(measure_rows, numba.from_dtype(RULER), *map(numba.types.CPointer, elements), numba.int64)
@@ -53,7 +64,13 @@ def make_ruler(rows: NDArray[Any], formula: Any, p: float, factors: NDArray[np.f
     """What `measure` needs to know. It points into `rows` and `factors`, which must outlive it."""
     routine = _compiled(formula, for_kernels(rows).dtype).address
     factors_at = (0, 0) if factors is None else (factors.ctypes.data, factors.size)
-    return np.array([(routine, rows.ctypes.data, *rows.shape, p, *factors_at)], RULER)[0]
+    return np.array([(routine, rows.ctypes.data, *rows.shape, rows.shape[1] * rows.itemsize, p, *factors_at)], RULER)[0]
+
+
+@step
+def fetch(ruler: Any, row: int) -> None:
+    """Ask for a stored row's memory; of a long one, the start, from which the hardware follows on."""
+    fetch_bytes(ruler.rows + row * ruler.row_bytes, min(max(ruler.row_bytes, 32), 1536))
 
 
 @step

@@ -13,15 +13,16 @@ import numpy as np
 
 from nearkin.kernels.compiling import callback, kernel, routine, step
 from nearkin.kernels.job import MATCHES, MEASURED, Job, job_type
-from nearkin.kernels.ordering import LANES, first_lanes, sort_neighbours, value_reaching
+from nearkin.kernels.ordering import LANES, first_lanes, lowest_of_both, sort_neighbours, value_reaching
 from nearkin.kernels.placing import place
-from nearkin.kernels.ruler import measure
+from nearkin.kernels.ruler import fetch, measure
 from nearkin.kernels.vector import (
     Reference,
     bit_count,
     by_reference,
     call,
     compress,
+    lane_min,
     lane_numbers,
     load,
     local_array,
@@ -29,10 +30,10 @@ from nearkin.kernels.vector import (
     maximum,
     minimum,
     part,
+    prefetch,
     reinterpret,
     row_of,
     select,
-    shift_in,
     splat,
     store,
 )
@@ -60,7 +61,9 @@ def _limit_for(gauge: Any, state: Any, total: float) -> Any:
 @step
 def _total_at(gauge: Any, state: Any, distance: float) -> Any:
     total = max(gauge.base + state.gain * distance, 0.0)
-    return total if gauge.affine or gauge.power == 1 else total**gauge.power
+    if gauge.affine or gauge.power == 1:
+        return total
+    return total * total if gauge.power == 2 else total**gauge.power
 
 
 @routine
@@ -212,10 +215,11 @@ def offer(job: Job, slot: int, rows: Any, lowers: Any, uppers: Any) -> None:
     if lists.k > LANES:
         store(lists.uppers, base + state.count, compress(uppers, lanes))
     elif lists.k:
-        best, offered = load(lists.uppers, base, LANES), local_array(LANES, np.float32)
-        store(offered, 0, compress(uppers, lanes))
-        for lane in range(bit_count(lanes)):
-            best = minimum(best, maximum(shift_in(best), offered[lane]))
+        best = load(lists.uppers, base, LANES)
+        if lists.k == 1:
+            best = minimum(best, lane_min(select(lanes, uppers, np.inf)))
+        else:
+            best = lowest_of_both(best, uppers, lanes)
         store(lists.uppers, base, best)
         upper = np.float64(lists.uppers[slot, lists.k - 1])
         state.limit = min(state.limit, _limit_for(stored.gauge, state, upper))
@@ -268,6 +272,16 @@ def _tend(job: Job, slot: int, finally_: int) -> None:
 def tend() -> Any:
     """What happens to a shortlist when it fills or ends: the bulk of the code, shared by all search kernels."""
     return callback(_tend, Reference(job_type()), numba.int64, numba.int64)
+
+
+@step
+def fetch_shortlist(job: Job, slot: int) -> None:
+    """Ask for the memory of the rows that `finish` will measure."""
+    _drop_above_limit(job, slot)
+    state, rows, ruler = job.lists.states[slot], row_of(job.lists.rows, slot), job.stored.ruler
+    for entry in range(np.uint64(state.settled), np.uint64(min(state.count, state.settled + LANES))):
+        fetch(ruler, rows[entry])
+        prefetch(job.stored.next_copy, rows[entry] if len(job.stored.next_copy) else 0)
 
 
 @step

@@ -10,7 +10,8 @@ from nearkin.kernels.compiling import kernel, step
 from nearkin.kernels.job import NODES, SCREENED, Job
 from nearkin.kernels.norms import Norm
 from nearkin.kernels.ordering import LANES
-from nearkin.kernels.shortlist import begin, finish, offer
+from nearkin.kernels.ruler import fetch_bytes
+from nearkin.kernels.shortlist import begin, fetch_shortlist, finish, offer
 from nearkin.kernels.tree_building import FAN
 from nearkin.kernels.vector import (
     by_reference,
@@ -21,16 +22,16 @@ from nearkin.kernels.vector import (
     load,
     local_array,
     maximum,
-    part,
     prefetch,
     reinterpret,
+    row_of,
     select,
     splat,
     store,
 )
 
-DEEPEST = 64  # a level at least halves the largest run
-_KEYS = DEEPEST * FAN
+TOGETHER = 32  # queries in progress
+_FETCHED_BYTES = 1024  # of a child; the hardware follows on from there
 _LANE_BITS = FAN - 1
 _NOTHING = np.uint32(0xFFFFFFFF)
 _ZERO = np.float32(0)
@@ -42,6 +43,15 @@ class Nodes(NamedTuple):
     shapes: NDArray[Any]
     leaves: NDArray[Any]  # (leaves, columns, rows)
     rows: NDArray[np.int32]  # (leaves, rows)
+
+
+class Trails(NamedTuple):
+    """Where each query in progress stands in the tree."""
+
+    points: NDArray[Any]
+    depths: NDArray[np.int64]
+    paths: NDArray[np.int64]  # (queries, levels): the nodes from the root down
+    keys: NDArray[np.uint32]  # (queries, levels, FAN): their children that still wait
 
 
 @step
@@ -74,58 +84,84 @@ def to_balls(add: Any, root: Any, shapes: Any, node: int, point: Any, gauge: Any
     return maximum(add(splat(_ZERO, FAN), gaps, gauge.power), nudges)
 
 
+@step
+def _fetch(nodes: Nodes, child: int) -> None:
+    """Ask for a child's memory, which arrives while the other queries take their turns."""
+    if child < 0:
+        size = nodes.leaves.strides[0]
+        fetch_bytes(np.int64(nodes.leaves.ctypes.data) + ~child * size, min(size, _FETCHED_BYTES))
+        fetch_bytes(np.int64(nodes.rows.ctypes.data) + ~child * nodes.rows.strides[0], nodes.rows.strides[0])
+    elif child > FAN:
+        size = nodes.shapes.strides[0]
+        fetch_bytes(np.int64(nodes.shapes.ctypes.data) + child * size, min(size, _FETCHED_BYTES))
+        prefetch(nodes.children, child * FAN)
+
+
+@step
+def _next_child(nodes: Nodes, trails: Trails, slot: int, limit: Any) -> int:
+    """The nearest child not yet visited that could hold a wanted row, from the deepest node that has one; or 0."""
+    depth, base = trails.depths[slot], slot * trails.paths.shape[1]
+    reach = reinterpret(limit, np.uint32) | _LANE_BITS
+    while depth >= 0:
+        waiting = load(trails.keys, (base + depth) * FAN, FAN)
+        if waiting <= reach:
+            nearest = lane_min(waiting)
+            store(trails.keys, (base + depth) * FAN, select(waiting != nearest, waiting, _NOTHING))
+            trails.depths[slot] = depth
+            return row_of(nodes.children, row_of(trails.paths, slot)[np.uint64(depth)])[nearest & _LANE_BITS]
+        depth -= 1
+    return 0
+
+
 @cache
 def walker(norm: Norm, bound: Any) -> Any:
     """The search kernel for a norm, with `to_boxes` or `to_balls` as the bound on a node's children."""
     add, root, _ = norm
 
+    @step
+    def visit(nodes: Nodes, job: Job, trails: Trails, slot: int, child: int) -> None:
+        point, gauge = row_of(trails.points, slot), job.stored.gauge
+        if child >= 0:
+            depth = trails.depths[slot] = trails.depths[slot] + 1
+            bounds = reinterpret(bound(add, root, nodes.shapes, child, point, gauge), np.uint32)
+            # A key is a child's bound with its lane in the last bits, so the least key names the nearest.
+            keys = (bounds & (_NOTHING - _LANE_BITS)) | lane_numbers(FAN)
+            present = load(nodes.children, child * FAN, FAN) != 0
+            store(trails.keys, (slot * trails.paths.shape[1] + depth) * FAN, select(present, keys, _NOTHING))
+            row_of(trails.paths, slot)[np.uint64(depth)] = child
+            job.lists.tally[NODES] += 1
+            return
+        size = nodes.leaves.shape[2]
+        job.lists.tally[SCREENED] += size
+        for lane in range(0, size, LANES):
+            totals = _totals(add, nodes.leaves, ~child * len(point) * size + lane, size, point, gauge.power)
+            if totals <= job.lists.states[slot].limit:
+                offer(job, slot, load(nodes.rows, ~child * size + lane, LANES), totals, totals)
+
     @kernel
-    def walk(nodes: Nodes, whole_job: Job, points: Any) -> None:
-        job = by_reference(whole_job)
-        gauge, states, tally = job.stored.gauge, job.lists.states, job.lists.tally
-        width, size, count = nodes.leaves.shape[1], nodes.leaves.shape[2], len(job.asked.queries)
-        path, keys = local_array(DEEPEST, np.int64), local_array(_KEYS, np.uint32)
-        visited = screened = 0
-        # A few queries are finished together, so that their rows arrive from memory meanwhile.
-        for first in range(0, count, len(states)):
-            for slot in range(min(len(states), count - first)):
-                begin(job, slot, first + slot, part(points, slot * width, width))
-            for slot in range(min(len(states), count - first)):
-                point, state, depth, child = part(points, slot * width, width), states[slot], -1, 0
-                while True:
-                    if child >= 0:
-                        # A key is a child's bound with its lane in the last bits: the least is the nearest.
-                        depth, visited = depth + 1, visited + 1
-                        bounds = reinterpret(bound(add, root, nodes.shapes, child, point, gauge), np.uint32)
-                        present = load(nodes.children, child * FAN, FAN) != 0
-                        waiting = select(
-                            present, (bounds | _LANE_BITS) - _LANE_BITS + lane_numbers(FAN), _NOTHING
-                        )
-                        path[depth] = child
+    def walk(all_nodes: Nodes, whole_job: Job, scratch: Trails) -> None:
+        """A few queries take turns, one node or leaf each, so that none waits for memory."""
+        nodes, job, trails = by_reference(all_nodes), by_reference(whole_job), by_reference(scratch)
+        slots, children = local_array(TOGETHER, np.uint32), local_array(TOGETHER, np.int32)
+        for first in range(0, len(job.asked.queries), len(job.lists.states)):
+            count = walking = min(len(job.lists.states), len(job.asked.queries) - first)
+            for slot in range(count):
+                begin(job, slot, first + slot, row_of(trails.points, slot))
+                slots[slot], children[slot], trails.depths[slot] = slot, 0, -1
+            while walking:
+                turns, walking = walking, 0
+                for turn in range(np.uint64(turns)):
+                    visit(nodes, job, trails, slots[turn], np.int64(children[turn]))
+                for turn in range(np.uint64(turns)):
+                    own = slots[turn]
+                    child = _next_child(nodes, trails, own, job.lists.states[own].limit)
+                    if child:
+                        _fetch(nodes, child)
+                        slots[np.uint64(walking)], children[np.uint64(walking)], walking = own, child, walking + 1
                     else:
-                        screened += size
-                        for lane in range(0, size, LANES):
-                            offset = ~child * width * size + lane
-                            totals = _totals(add, nodes.leaves, offset, size, point, gauge.power)
-                            if totals <= state.limit:
-                                offer(
-                                    job, slot, load(nodes.rows, ~child * size + lane, LANES), totals, totals
-                                )
-                    reach = reinterpret(state.limit, np.uint32) | _LANE_BITS
-                    while depth >= 0 and not waiting <= reach:
-                        depth -= 1
-                        waiting = load(keys, max(depth, 0) * FAN, FAN)
-                    if depth < 0:
-                        break
-                    nearest = lane_min(waiting)
-                    waiting = select(waiting != nearest, waiting, _NOTHING)
-                    store(keys, depth * FAN, waiting)
-                    child = nodes.children[path[depth], nearest & _LANE_BITS]
-                    prefetch(nodes.rows, ~child * size)
-            for slot in range(min(len(states), count - first)):
+                        fetch_shortlist(job, own)
+            for slot in range(count):
                 finish(job, slot)
-        tally[NODES] += visited
-        tally[SCREENED] += screened
 
     return walk
 

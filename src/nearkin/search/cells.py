@@ -14,7 +14,8 @@ from nearkin.kernels.codings import Cells, Coding
 from nearkin.kernels.job import MEASURED, SCREENED, Job
 from nearkin.kernels.ordering import LANES
 from nearkin.kernels.target import GUESTS, PANEL
-from nearkin.search.screened import Screened, aligned
+from nearkin.memory import aligned
+from nearkin.search.screened import Screened
 from nearkin.search.spaces import Space
 from nearkin.threads import run_all, spans, thread_count
 
@@ -22,7 +23,8 @@ _CELL_ROWS = 512  # the size aimed at, where the rows cluster
 _SAMPLE_PER_CLUSTER = 32
 _WORTH_SPLITTING = 0.85  # the share of the variance that may be left
 _CHUNK_VALUES = 1 << 17
-_MOST_CELL_VALUES = 1 << 22
+_MOST_CELL_VALUES = 1 << 19
+_GOLDEN_RATIO = (5**0.5 + 1) / 2
 _GAPS_BYTES = 1 << 23
 
 
@@ -50,13 +52,13 @@ def _whole(count: Any, unit: int) -> Any:
 def _points(space: Space, ids: NDArray[np.int32]) -> NDArray[np.float32]:
     """Working coordinates, padded to whole vectors and followed by spare rows for the tile."""
     stride = _whole(space.width, LANES) * LANES
-    points = aligned((len(ids) + GUESTS, stride), np.float32)
+    points = np.empty((len(ids) + GUESTS, stride), np.float32)
     points[:, stride - LANES :], points[len(ids) :] = 0, 0
     return space.points(ids, points)
 
 
-def _split(space: Space, largest: int, threads: int, ids: NDArray[np.int32]) -> NDArray[np.int64]:
-    """Rearrange `ids` into clusters, and return their sizes: just one if clusters would be no tighter."""
+def _split(space: Space, threads: int, ids: NDArray[np.int32]) -> NDArray[np.int64] | None:
+    """Rearrange `ids` into clusters and return their sizes, unless clusters would be no tighter than the whole."""
     clusters = min(MOST_CLUSTERS, round(len(ids) / _CELL_ROWS))
     picks = np.random.default_rng(len(ids)).integers(len(ids), size=clusters * _SAMPLE_PER_CLUSTER)
     sample, count = _points(space, ids[picks]), len(picks)
@@ -68,8 +70,8 @@ def _split(space: Space, largest: int, threads: int, ids: NDArray[np.int32]) -> 
     centres[:, 0] = sample[0, : space.width]
     spread = cluster(sample, count, centres, sums, labels, 1)
     centres[:, :clusters] = sample[:clusters, : space.width].T
-    if cluster(sample, count, centres, sums, labels, 3) >= _WORTH_SPLITTING * spread and len(ids) <= largest:
-        return np.array([len(ids)])
+    if cluster(sample, count, centres, sums, labels, 3) >= _WORTH_SPLITTING * spread:
+        return None
 
     def label(span: slice) -> None:
         cluster(_points(space, ids[span]), span.stop - span.start, centres, sums, labels[span], 0)
@@ -77,25 +79,24 @@ def _split(space: Space, largest: int, threads: int, ids: NDArray[np.int32]) -> 
     run_all(label, spans(len(ids), threads, _CHUNK_VALUES // space.width), threads)
     sizes = np.bincount(labels[: len(ids)])
     if sizes.max() > 0.95 * len(ids):
-        # Clustering makes no headway, as when most rows are alike to float32.
-        return np.bincount(np.arange(len(ids)) // largest)
+        return None
     ids[:] = ids[np.argsort(labels[: len(ids)], kind="stable")]
     return sizes[sizes > 0]
 
 
 def _cell_edges(space: Space, ids: NDArray[np.int32], threads: int) -> NDArray[np.int64]:
     """Rearrange `ids` into cells, by splitting each run until it is small or has no clusters."""
-    largest = min(MOST_CELL_ROWS, max(2 * _CELL_ROWS, _MOST_CELL_VALUES // space.width))
-    edges, waiting = [0, len(ids)], [(0, len(ids))] if len(ids) > 2 * _CELL_ROWS else []
+    largest = min(MOST_CELL_ROWS, max(2 * _CELL_ROWS, _MOST_CELL_VALUES // space.width // PANEL * PANEL))
+    edges, waiting = [len(ids)], [(0, len(ids))]
     while waiting:
-        split = partial(_split, space, largest, threads if len(waiting) == 1 else 1)
-        sizes = run_all(split, [ids[start:stop] for start, stop in waiting], threads)
-        cuts = [
-            (start + np.cumsum([0, *own])).tolist() for (start, _), own in zip(waiting, sizes, strict=True)
-        ]
-        runs = [run for own in cuts if len(own) > 2 for run in pairwise(own)]
-        edges += [start for start, _ in runs]
-        waiting = [(start, stop) for start, stop in runs if stop - start > 2 * _CELL_ROWS]
+        edges += [start for start, _ in waiting]
+        runs, waiting = [(start, stop) for start, stop in waiting if stop - start > 2 * _CELL_ROWS], []
+        split = partial(_split, space, threads if len(runs) == 1 else 1)
+        for (start, stop), sizes in zip(runs, run_all(split, [ids[a:b] for a, b in runs], threads), strict=True):
+            if sizes is None:
+                edges += range(start, stop, largest)
+            else:
+                waiting += pairwise((start + np.cumsum([0, *sizes])).tolist())
     return np.unique(edges)
 
 
@@ -108,7 +109,7 @@ class CellScan(Screened):
         super().__init__(space, next_copy, np.float32)
         self.coding = coding or tuned_coding(space)
         self._scan = scanner(self.coding)
-        ids, threads = ids.copy(), thread_count(None, build_seconds(len(ids), space.width) / 4)
+        threads = thread_count(None, build_seconds(len(ids), space.width) / 4)
         self._cells = self._coded(ids, _cell_edges(space, ids, threads), threads)
         self.batch = max(GUESTS, min(1024, _GAPS_BYTES // (4 * len(self._cells.centres))))
         self.can_split_rows = self.seconds_per_query(1) * GUESTS > 4e-4
@@ -122,14 +123,17 @@ class CellScan(Screened):
         cells = Cells(
             centres=centres[:count],
             centre_panels=aligned((len(centres) // PANEL, width, PANEL), np.float32),
+            order=np.argsort(np.arange(count) * _GOLDEN_RATIO % 1),
             first_panels=first_panels,
             notes=np.zeros((count, 3), np.float32),
             radii=np.empty(panels, np.float32),
-            words=aligned((panels, _whole(width, coding.columns_per_word), PANEL), coding.word, 0),
+            words=aligned((panels, _whole(width, coding.columns_per_word), PANEL), coding.word),
             biases=aligned((panels, PANEL), np.float32, np.nan),
             steps=aligned((panels, PANEL), np.float32, 0),
             rows=aligned((panels, PANEL), np.int32, 0),
         )
+
+        cells.words[first_panels[1:] - 1] = 0  # the last panel of a cell may have lanes to spare
 
         def code(run: tuple[int, int]) -> None:
             own = ids[edges[run[0]] : edges[run[1]]]

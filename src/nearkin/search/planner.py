@@ -56,7 +56,7 @@ def _choose(space: Space, queries: Any, k: int, expected: int) -> tuple[Screened
         )
 
     stride = max(1, min(count // _TRIAL_TREE_ROWS, 32))
-    trial = tree.Tree(space, ids[::stride], next_copy)
+    trial = tree.Tree(space, ids[::stride].copy(), next_copy)
     trial.try_out(queries, k if stride == 1 else max(k // 4, 1))
     # The more of a small tree a query visits, the faster its visits grow with the tree.
     leaves = max(count / stride / tree.LEAF, 2)

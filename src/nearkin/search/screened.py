@@ -1,6 +1,5 @@
 """What the compiled structures share: cutting a search into jobs, and running those on threads."""
 
-import math
 import threading
 from typing import Any
 
@@ -22,17 +21,6 @@ _JOB_BYTES = 1 << 23  # of queries, and again of shortlists
 _KEPT_SCRATCH_BYTES = 1 << 16
 _RADIUS_ROOM = 240
 _TRIAL_QUERIES = 12
-
-
-def aligned(shape: tuple[int, ...], dtype: type, fill: float | None = None) -> NDArray[Any]:
-    """An array that starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = (np.zeros if fill == 0 else np.empty)(size + 64, np.uint8)
-    start = -memory.__array_interface__["data"][0] % 64
-    array: NDArray[Any] = memory[start : start + size].view(dtype).reshape(shape)
-    if fill:
-        array.fill(fill)
-    return array
 
 
 class Screened:

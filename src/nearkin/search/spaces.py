@@ -137,7 +137,7 @@ class Space:
 
     def points(self, picks: NDArray[np.int32], out: NDArray[Any]) -> NDArray[Any]:
         """Write the working coordinates of some rows into the first rows and columns of `out`."""
-        place_rows(self.placement, self._sources, picks, out)
+        place_rows(self.placement, self._sources, np.ascontiguousarray(picks), out)
         return out
 
     @cached_property

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from nearkin.kernels.job import Job
 from nearkin.kernels.ruler import for_kernels
 from nearkin.kernels.tree_building import FAN, fill_boxes, fill_leaves, split_runs
-from nearkin.kernels.tree_walking import Nodes, ball_fitter, to_balls, to_boxes, walker
-from nearkin.search.screened import Screened, aligned
+from nearkin.kernels.tree_walking import TOGETHER, Nodes, Trails, ball_fitter, to_balls, to_boxes, walker
+from nearkin.memory import aligned
+from nearkin.search.screened import Screened
 from nearkin.search.spaces import Space
 from nearkin.threads import run_all, spans, thread_count
 
@@ -25,10 +26,10 @@ def query_seconds(rows_visited: float, width: int, k: int) -> float:
     return 1e-7 + 2e-8 * k + rows_visited * (width + 12) * 5e-11
 
 
-def _split(points: Any, ids: NDArray[np.int32], threads: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-    """Rearrange `ids` into a tree. Returns each node's children, and the run (start, stop) of each child."""
-    keys = np.empty(len(ids), np.float32)
-    spare = np.empty_like(keys), np.empty_like(ids)
+def _split(points: Any, ids: NDArray[np.int32], threads: int) -> tuple[Any, Any, int]:
+    """Rearrange `ids` into a tree. Returns each node's children, their runs (start, stop), and the depth."""
+    scratch = aligned((3, len(ids)), np.float32)
+    keys, spare = scratch[0], (scratch[1], scratch[2].view(np.int32))
 
     def cut(runs: NDArray[np.int64], parts: int) -> NDArray[np.int64]:
         edges = np.empty((len(runs), FAN + 1), np.int64)
@@ -51,11 +52,11 @@ def _split(points: Any, ids: NDArray[np.int32], threads: int) -> tuple[NDArray[n
     sizes = runs[..., 1] - runs[..., 0]
     children = np.zeros(sizes.shape, np.int32)
     children[sizes > LEAF] = np.arange(1, len(runs))
-    return children, runs
+    return children, runs, len(levels)
 
 
 class Tree(Screened):
-    batch = 8
+    batch = TOGETHER
     least_job = 16
 
     def __init__(
@@ -66,11 +67,10 @@ class Tree(Screened):
         self._walk = walker(space.norm, to_balls if balls else to_boxes)
         width, threads = space.width, thread_count(None, build_seconds(len(ids), space.width) / 4)
         if space.is_plain and space.rows.dtype == dtype:
-            ids = ids.copy()
-            children, runs = _split(for_kernels(space.rows), ids, threads)
+            children, runs, self._levels = _split(for_kernels(space.rows), ids, threads)
         else:
             order = np.arange(len(ids), dtype=np.int32)
-            children, runs = _split(
+            children, runs, self._levels = _split(
                 for_kernels(space.points(ids, np.empty((len(ids), width), dtype))), order, threads
             )
             ids = ids[order]
@@ -100,7 +100,8 @@ class Tree(Screened):
         return query_seconds(self.rows_per_query, self.space.width, k)
 
     def _scratch(self, slots: int) -> Any:
-        return np.zeros((slots, self.space.width), self._dtype)
+        points, paths = np.zeros((slots, self.space.width), self._dtype), np.empty((slots, self._levels), np.int64)
+        return Trails(points, np.empty(slots, np.int64), paths, aligned((*paths.shape, FAN), np.uint32))
 
     def _search(self, job: Job, scratch: Any, share: int, shares: int) -> None:
         self._walk(self._nodes, job, scratch)

@@ -22,6 +22,7 @@ from nearkin.kernels.vector.arithmetic import (
     select,
     shift_in,
     square_root,
+    swap_lanes,
 )
 from nearkin.kernels.vector.memory import (
     HALF,
@@ -77,6 +78,7 @@ __all__ = [
     "square_root",
     "store",
     "store_first",
+    "swap_lanes",
     "tile_of",
     "widen",
 ]

@@ -233,6 +233,13 @@ def shift_in(_: Any, vector: Any) -> Any:
     return vector(vector), emit
 
 
+@intrinsic(prefer_literal=True)
+def swap_lanes(_: Any, vector: Any, pattern: Any) -> Any:
+    """Lane i takes the value of lane i ^ pattern."""
+    lanes = [lane ^ pattern.literal_value for lane in range(vector.lanes)]
+    return vector(vector, pattern), lambda _, builder, __, values: pick(builder, values[0], values[0], lanes)
+
+
 def lane_mask(builder: Any, bits: Any, lanes: int) -> Any:
     return builder.bitcast(builder.trunc(bits, ir.IntType(lanes)), ir.VectorType(ir.IntType(1), lanes))
 

@@ -1,0 +1,23 @@
+"""Allocating arrays that kernels stream through."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_CACHE_LINE = 64
+_HUGE_PAGE = 1 << 21
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: float | None = None) -> NDArray[Any]:
+    """An array that starts on a cache line, so that no vector straddles two; a large one, on a huge page."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    boundary = _CACHE_LINE if size < _HUGE_PAGE // 3 else _HUGE_PAGE
+    # NumPy asks Linux for huge pages from twice their size, and they are far quicker to touch and to reach.
+    memory = np.empty((-(-size // boundary) + 1) * boundary, np.uint8)
+    start = -memory.__array_interface__["data"][0] % boundary
+    array: NDArray[Any] = memory[start : start + size].view(dtype).reshape(shape)
+    if fill is not None:
+        array.fill(fill)
+    return array
