@@ -21,3 +21,10 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: float | None = None)
     if fill is not None:
         array.fill(fill)
     return array
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """A view that cannot be written to. Numba compiles a kernel anew if an argument differs in this."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

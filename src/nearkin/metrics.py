@@ -81,26 +81,28 @@ def _per_column(values: Any, what: str) -> NDArray[np.float64]:
     return weights
 
 
-def _whitening(params: Mapping[str, Any]) -> NDArray[np.float64]:
-    """The matrix L for which |L (x - y)| is the Mahalanobis distance."""
+def _whitening(params: dict[str, Any]) -> NDArray[np.float64] | None:
+    """The matrix L for which |L (x - y)| is the Mahalanobis distance, if there is one; if not, leaves VI."""
     if params.get("VI") is None and params.get("V") is None:
         raise ValueError("mahalanobis needs the covariance V or its inverse VI in metric_params")
     given = np.array(params["V"] if params.get("VI") is None else params["VI"], dtype=np.float64, ndmin=2)
     if given.shape != (len(given), len(given)) or not np.isfinite(given).all():
         raise ValueError("the V or VI of mahalanobis must be a square matrix of finite numbers")
-    inverse = np.linalg.inv(given) if params.get("VI") is None else given
+    inverse = given if params.pop("VI", None) is not None else np.linalg.inv(given)
+    params.pop("V", None)
     # Columns on very different scales would otherwise drown the small eigenvalues.
     scales = np.sqrt(np.abs(np.diag(inverse)) + (np.diag(inverse) == 0))
     values, vectors = np.linalg.eigh((inverse + inverse.T) / 2 / np.outer(scales, scales))
     if values[0] < -1e-8 * abs(values[-1]):
-        raise ValueError("the V or VI of mahalanobis must be positive semi-definite")
+        params["VI"] = inverse
+        return None
     return np.ascontiguousarray((vectors * np.sqrt(values.clip(0))).T * scales)
 
 
 def _factors(name: str, p: float, params: dict[str, Any]) -> NDArray[np.float64] | None:
     """What the metric's own parameters multiply each difference by. Takes those it knows out of `params`."""
     if name == "mahalanobis":
-        return _whitening({key: params.pop(key, None) for key in ("V", "VI")})
+        return _whitening(params)
     if name == "seuclidean":
         if params.get("V") is None:
             raise ValueError("seuclidean needs the variances V in metric_params")

@@ -1,5 +1,6 @@
 """Checking the rows that users hand in, before any kernel sees them."""
 
+import math
 import sys
 from typing import Any
 
@@ -48,7 +49,10 @@ def as_rows(rows: Any, what: str) -> Any:
 def check_finite(rows: Any, what: str, allow_nan: bool = False, first_row: int = 0) -> None:
     """Raise a ValueError that names the first NaN or infinity."""
     values = rows.data if is_sparse(rows) else rows
-    if values.dtype.kind != "f" or np.isfinite(values).all():
+    if values.dtype.kind != "f":
+        return
+    # A sum is finite only if every term is, and for a few values it takes a fifth of NumPy's time.
+    if math.isfinite(sum(values.ravel().tolist())) if values.size <= 32 else np.isfinite(values).all():
         return
     bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
     if not bad.any():

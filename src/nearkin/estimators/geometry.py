@@ -47,7 +47,7 @@ def make_searcher(
     algorithm = _usable_algorithm(algorithm, metric, params, issparse(rows))
     metric, params = _engine_metric(metric, params)
     resolved = resolve_metric(metric, params=params, feature_weights=feature_weights)
-    return Searcher(rows, resolved, algorithm, leaf_size)
+    return Searcher(rows, resolved, algorithm)
 
 
 def _usable_algorithm(algorithm: str, metric: Any, params: dict[str, Any], sparse: bool) -> str:

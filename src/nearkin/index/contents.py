@@ -100,6 +100,8 @@ class Contents:
 
     def _view(self, allowed: NDArray[np.bool_] | None) -> View:
         matches = self.stored if allowed is None else int(np.count_nonzero(allowed))
+        if allowed is not None:
+            allowed.flags.writeable = False  # which lets the searcher remember it
         scope = EVERY_ROW if matches == self.stored else Scope(allowed)
         return View(self.searcher, scope, matches, None if self.ids_are_rows else self.ids.values)
 

@@ -67,7 +67,7 @@ class _Cache(caching.FunctionCache):
 
 
 def with_cache(compiled: Any, function: Any) -> Any:
-    """Have Numba keep what it compiles for `function`. With no writable folder, it compiles in every process."""
+    """Have Numba keep what it compiles for `function`. With no writable folder, it keeps nothing."""
     if _cache_folder():
         compiled._cache = _Cache(function)
     return compiled

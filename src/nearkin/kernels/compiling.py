@@ -40,6 +40,19 @@ def kernel(function: Callable[..., Any]) -> Any:
     return with_cache(numba.njit(**_KERNEL_OPTIONS)(_named_after_closure(function)), function)
 
 
+def bound(compiled: Any, *arguments: Any) -> Callable[[], Any]:
+    """A kernel with its arguments. From the third call on, it skips Numba's look at their types."""
+    calls, target = 0, compiled
+
+    def call() -> Any:
+        nonlocal calls, target
+        if (calls := calls + 1) == 3:
+            target = compiled.compile(tuple(map(numba.typeof, arguments)))
+        return target(*arguments)
+
+    return call
+
+
 def callback(function: Callable[..., Any], *argument_types: Any) -> Any:
     """Compile a function that kernels call by its `address`, so that they share it and ignore its version."""
     compiled = CFunc(_named_after_closure(function), (argument_types, numba.void), {}, _OPTIONS)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from nearkin.kernels.placing import Placement
 from nearkin.kernels.ruler import RULER
+from nearkin.memory import read_only
 
 # How screened totals relate to true distances. A true working distance D and its screened total T obey
 # |T ** (1 / power) - D| <= slack / 2, up to a relative error that `growth` covers.
@@ -95,6 +96,6 @@ def job_type() -> Any:
     placement = Placement(vector, vector, 0.0, False, 0.0)
     records = np.zeros(1, RULER)[0], np.zeros(1, GAUGE)[0]
     rows, bounds, longs = np.empty((0, 0), np.int32), np.empty((0, 0), np.float32), np.empty(0, np.int64)
-    stored = Stored(0, *records, placement, np.empty(0, np.int32), np.empty(0, np.bool_))
+    stored = Stored(0, *records, placement, np.empty(0, np.int32), read_only(np.empty(0, np.bool_)))
     lists = Shortlists(0, 0, np.empty(0, STATE), rows, bounds, bounds, matrix, longs)
     return numba.typeof(Job(stored, Asked(matrix, matrix, rows, vector, vector, longs), lists))

@@ -27,6 +27,7 @@ from nearkin.kernels.vector import (
 
 LANES = 16
 _RUN = 64
+_MOST_BUCKETS = 2048
 
 
 @step
@@ -37,7 +38,7 @@ def first_lanes(count: int) -> Any:
 
 @step
 def _exchanged(values: Any, partners: Any, higher: int) -> Any:
-    """A stage of a sorting network: of each pair, the lane with the bit `higher` in its number gets the larger."""
+    """A stage of a sorting network: of each pair, the lane numbered with the bit `higher` gets the larger."""
     is_higher = (lane_numbers(LANES) & higher) != 0
     return select(is_higher, maximum(values, partners), minimum(values, partners))
 
@@ -76,7 +77,10 @@ def _rank_run(distances: Any, rows: Any, out_distances: Any, out_rows: Any, star
     """Sort a short run by counting, for each entry, those that come before it."""
     places = local_array(LANES, np.int32)
     for first in range(start, stop, LANES):
-        own, own_rows = load_first(distances, first, stop - first, LANES), load_first(rows, first, stop - first, LANES)
+        own, own_rows = (
+            load_first(distances, first, stop - first, LANES),
+            load_first(rows, first, stop - first, LANES),
+        )
         ranks = splat(np.int32(start), LANES)
         for other in range(np.uint64(start), np.uint64(stop)):
             later = (distances[other] < own) | ((distances[other] == own) & (rows[other] < own_rows))
@@ -102,21 +106,56 @@ def _merge(
         left, right = left + takes_left, right + 1 - takes_left
 
 
+@step
+def _copy(distances: Any, rows: Any, out_distances: Any, out_rows: Any, start: int, stop: int) -> None:
+    for first in range(start, stop, LANES):
+        store_first(out_distances, first, stop - first, load_first(distances, first, stop - first, LANES))
+        store_first(out_rows, first, stop - first, load_first(rows, first, stop - first, LANES))
+
+
+@routine
+def _merge_sort(distances: Any, rows: Any, out_distances: Any, out_rows: Any, start: int, stop: int) -> None:
+    """Sort a run into the other two arrays, using it up."""
+    for first in range(start, stop, _RUN):
+        _rank_run(distances, rows, out_distances, out_rows, first, min(first + _RUN, stop))
+    run = _RUN
+    while run < stop - start:
+        _copy(out_distances, out_rows, distances, rows, start, stop)
+        for first in range(start, stop, 2 * run):
+            _merge(distances, rows, out_distances, out_rows, first, run, stop)
+        run *= 2
+
+
 @routine
 def sort_neighbours(distances: Any, rows: Any, spare_distances: Any, spare_rows: Any, count: int) -> None:
-    """Put the first `count` entries in (distance, row) order. Rows must differ, and no distance be NaN."""
+    """Put the first `count` entries in (distance, row) order. No two may be alike, and no distance NaN."""
     if count < 2:
         return
-    for start in range(0, count, _RUN):
-        _rank_run(distances, rows, spare_distances, spare_rows, start, min(start + _RUN, count))
-    source, target, run = (spare_distances, spare_rows), (distances, rows), _RUN
-    while run < count:
-        for start in range(0, count, 2 * run):
-            _merge(source[0], source[1], target[0], target[1], start, run, count)
-        source, target, run = target, source, 2 * run
-    for first in range(0, count, LANES):
-        store_first(distances, first, count - first, load_first(source[0], first, count - first, LANES))
-        store_first(rows, first, count - first, load_first(source[1], first, count - first, LANES))
+    ends, buckets = local_array(_MOST_BUCKETS, np.int32), min(count // 2, _MOST_BUCKETS - 2)
+    low = high = distances[0]
+    for entry in range(np.uint64(count if count > _RUN // 2 else 0)):
+        low, high = min(low, distances[entry]), max(high, distances[entry])
+    scale = buckets / (high - low)
+    if not 0 < scale < np.inf:
+        _copy(distances, rows, spare_distances, spare_rows, 0, count)
+        _merge_sort(spare_distances, spare_rows, distances, rows, 0, count)
+        return
+    # Dealt into buckets of equal width, the entries need sorting only within a few buckets at a time.
+    for bucket in range(buckets + 2):
+        ends[bucket] = 0
+    for entry in range(np.uint64(count)):
+        ends[np.uint64(np.int64((distances[entry] - low) * scale) + 1)] += 1
+    for bucket in range(buckets):
+        ends[bucket + 1] += ends[bucket]
+    for entry in range(np.uint64(count)):
+        own = np.uint64(np.int64((distances[entry] - low) * scale))
+        place, ends[own] = np.uint64(ends[own]), ends[own] + 1
+        spare_distances[place], spare_rows[place] = distances[entry], rows[entry]
+    start = 0
+    for bucket in range(buckets + 1):
+        if bucket == buckets or ends[bucket + 1] - start > LANES:
+            _merge_sort(spare_distances, spare_rows, distances, rows, start, np.int64(ends[bucket]))
+            start = ends[bucket]
 
 
 @routine

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from nearkin.kernels.compiling import callback, step
 from nearkin.kernels.vector import HALF, as_pointer, call, part, prefetch
+from nearkin.memory import read_only
 
 NARROW = 8
 RULER = np.dtype(
@@ -27,9 +28,8 @@ RULER = np.dtype(
 
 def for_kernels(rows: NDArray[Any]) -> NDArray[Any]:
     """A read-only view of contiguous rows, in a dtype that `widen` reads."""
-    view = rows.view(np.uint8 if rows.dtype == np.bool_ else HALF if rows.dtype == np.float16 else rows.dtype)
-    view.flags.writeable = False
-    return view
+    stand_in = np.uint8 if rows.dtype == np.bool_ else HALF if rows.dtype == np.float16 else rows.dtype
+    return read_only(rows.view(stand_in))
 
 
 @step
@@ -64,7 +64,9 @@ def make_ruler(rows: NDArray[Any], formula: Any, p: float, factors: NDArray[np.f
     """What `measure` needs to know. It points into `rows` and `factors`, which must outlive it."""
     routine = _compiled(formula, for_kernels(rows).dtype).address
     factors_at = (0, 0) if factors is None else (factors.ctypes.data, factors.size)
-    return np.array([(routine, rows.ctypes.data, *rows.shape, rows.shape[1] * rows.itemsize, p, *factors_at)], RULER)[0]
+    return np.array(
+        [(routine, rows.ctypes.data, *rows.shape, rows.shape[1] * rows.itemsize, p, *factors_at)], RULER
+    )[0]
 
 
 @step

@@ -270,7 +270,7 @@ def _tend(job: Job, slot: int, finally_: int) -> None:
 
 @cache
 def tend() -> Any:
-    """What happens to a shortlist when it fills or ends: the bulk of the code, shared by all search kernels."""
+    """What happens to a shortlist when it fills or ends: much code, which all search kernels share."""
     return callback(_tend, Reference(job_type()), numba.int64, numba.int64)
 
 
@@ -305,8 +305,19 @@ def measure_every_row(whole_job: Job, point: Any, start: int, stop: int) -> None
         finish(job, 0)
 
 
+@step
+def _trade_places(distances: Any, rows: Any, there: bool) -> None:
+    """Make the rows the sorting keys, and carry the distances along as bits; or go back."""
+    for entry in range(len(rows)):
+        key, carried = distances[entry], rows[entry]
+        distances[entry] = np.float64(carried) if there else reinterpret(carried, np.float64)
+        rows[entry] = reinterpret(key, np.int64) if there else np.int64(key)
+
+
 @kernel
-def group_matches(log: Any, log_distances: Any, offsets: Any, rows: Any, distances: Any) -> None:
+def group_matches(
+    log: Any, log_distances: Any, offsets: Any, rows: Any, distances: Any, by_row: bool
+) -> None:
     """Turn a log of matches into each query's rows in order. The log is used up as scratch."""
     for entry in log:
         offsets[(entry >> 32) + 1] += 1
@@ -319,5 +330,9 @@ def group_matches(log: Any, log_distances: Any, offsets: Any, rows: Any, distanc
         offsets[query] += 1
     for query in range(1, len(offsets)):
         start, count = offsets[query - 1], offsets[query] - offsets[query - 1]
-        own = part(distances, start, count), part(rows, start, count)
-        sort_neighbours(own[0], own[1], part(log_distances, 0, count), part(log, 0, count), count)
+        own, own_rows = part(distances, start, count), part(rows, start, count)
+        if by_row:
+            _trade_places(own, own_rows, True)
+        sort_neighbours(own, own_rows, part(log_distances, 0, count), part(log, 0, count), count)
+        if by_row:
+            _trade_places(own, own_rows, False)

@@ -99,7 +99,7 @@ def _fetch(nodes: Nodes, child: int) -> None:
 
 @step
 def _next_child(nodes: Nodes, trails: Trails, slot: int, limit: Any) -> int:
-    """The nearest child not yet visited that could hold a wanted row, from the deepest node that has one; or 0."""
+    """The nearest waiting child that could hold a wanted row, of the deepest node that has one; or 0."""
     depth, base = trails.depths[slot], slot * trails.paths.shape[1]
     reach = reinterpret(limit, np.uint32) | _LANE_BITS
     while depth >= 0:
@@ -157,7 +157,11 @@ def walker(norm: Norm, bound: Any) -> Any:
                     child = _next_child(nodes, trails, own, job.lists.states[own].limit)
                     if child:
                         _fetch(nodes, child)
-                        slots[np.uint64(walking)], children[np.uint64(walking)], walking = own, child, walking + 1
+                        slots[np.uint64(walking)], children[np.uint64(walking)], walking = (
+                            own,
+                            child,
+                            walking + 1,
+                        )
                     else:
                         fetch_shortlist(job, own)
             for slot in range(count):

@@ -1,5 +1,6 @@
 """Brute force over cells of nearby rows, coded in bytes or bits where the metric allows."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -11,6 +12,7 @@ from nearkin.kernels import codings, norms
 from nearkin.kernels.cell_building import MOST_CLUSTERS, cell_coder, cluster
 from nearkin.kernels.cell_scanning import MOST_CELL_ROWS, Visits, scanner
 from nearkin.kernels.codings import Cells, Coding
+from nearkin.kernels.compiling import bound
 from nearkin.kernels.job import MEASURED, SCREENED, Job
 from nearkin.kernels.ordering import LANES
 from nearkin.kernels.target import GUESTS, PANEL
@@ -58,7 +60,7 @@ def _points(space: Space, ids: NDArray[np.int32]) -> NDArray[np.float32]:
 
 
 def _split(space: Space, threads: int, ids: NDArray[np.int32]) -> NDArray[np.int64] | None:
-    """Rearrange `ids` into clusters and return their sizes, unless clusters would be no tighter than the whole."""
+    """Rearrange `ids` into clusters and return their sizes, unless they would be hardly tighter."""
     clusters = min(MOST_CLUSTERS, round(len(ids) / _CELL_ROWS))
     picks = np.random.default_rng(len(ids)).integers(len(ids), size=clusters * _SAMPLE_PER_CLUSTER)
     sample, count = _points(space, ids[picks]), len(picks)
@@ -92,7 +94,9 @@ def _cell_edges(space: Space, ids: NDArray[np.int32], threads: int) -> NDArray[n
         edges += [start for start, _ in waiting]
         runs, waiting = [(start, stop) for start, stop in waiting if stop - start > 2 * _CELL_ROWS], []
         split = partial(_split, space, threads if len(runs) == 1 else 1)
-        for (start, stop), sizes in zip(runs, run_all(split, [ids[a:b] for a, b in runs], threads), strict=True):
+        for (start, stop), sizes in zip(
+            runs, run_all(split, [ids[a:b] for a, b in runs], threads), strict=True
+        ):
             if sizes is None:
                 edges += range(start, stop, largest)
             else:
@@ -175,5 +179,5 @@ class CellScan(Screened):
             codes=aligned((GUESTS, _whole(stride, coding.columns_per_word)), coding.word, 0),
         )
 
-    def _search(self, job: Job, scratch: Visits, share: int, shares: int) -> None:
-        self._scan(self._cells, job, scratch, share, shares)
+    def _call(self, job: Job, scratch: Visits, share: int, shares: int) -> Callable[[], None]:
+        return bound(self._scan, self._cells, job, scratch, share, shares)

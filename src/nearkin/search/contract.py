@@ -1,11 +1,14 @@
 """What every search structure is asked, and what it answers."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 NO_ROW = -1
+
+Order = Literal["distance", "row"]  # of each query's rows within a radius; equal distances go by row
 
 
 class Scope(NamedTuple):
@@ -41,7 +44,7 @@ class Nearest(NamedTuple):
 
 
 class Within(NamedTuple):
-    """The rows within a radius. Those of query i are `offsets[i]:offsets[i + 1]`, by (distance, row)."""
+    """The rows within a radius. Those of query i are `offsets[i]:offsets[i + 1]`."""
 
     distances: NDArray[np.float64]
     rows: NDArray[np.int64]
@@ -56,3 +59,22 @@ class Structure(Protocol):
     def within(
         self, queries: Any, radii: NDArray[np.float64], scope: Scope, n_jobs: int | None
     ) -> Within: ...
+
+
+class Approximate(Protocol):
+    """A structure that may miss rows, and misses fewer the more effort it is given.
+
+    It is built as `Kind(space, seed=..., **its_own_options)`, or from a saved `state` as
+    `Kind.restore(space, state)`, which must check all that a kernel would trust.
+    """
+
+    most_effort: int  # beyond this, nothing more is gained
+
+    def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None, effort: int) -> Nearest:
+        """True distances, in order. A query for which too few rows were found may end in NO_ROW."""
+
+    def seconds_per_query(self, k: int, effort: int, together: int) -> float:
+        """A rough cost on one thread, when a call has `together` queries."""
+
+    def state(self) -> Mapping[str, Any]:
+        """Arrays and JSON values that mean the same on every CPU."""

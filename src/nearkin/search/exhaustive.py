@@ -78,7 +78,7 @@ class Exhaustive:
                 return search(span, matches)
             found = Within(np.empty(matches), np.empty(matches, np.int64), np.zeros(len(slots) + 1, np.int64))
             log = keeper.rows[0, :matches], keeper.distances[0, :matches]
-            group_matches(*log, found.offsets, found.rows, found.distances)
+            group_matches(*log, found.offsets, found.rows, found.distances, False)
             return found
 
         return chain_within(run_all(search, *self._spans(queries.shape[0], 1, n_jobs)))

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from nearkin.kernels import rare_metrics
 from nearkin.kernels.rare_metrics import ROWS
+from nearkin.memory import aligned
 from nearkin.metrics import BOOLEAN, Metric
 from nearkin.rows import is_sparse
-from nearkin.search.screened import aligned
 
 _SET_FORMULAS = {
     "dice": rare_metrics.DICE,

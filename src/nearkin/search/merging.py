@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nearkin.search.contract import NO_ROW, Nearest, Within
+from nearkin.search.contract import NO_ROW, Nearest, Order, Within
 
 
 def merge_nearest(parts: Sequence[Nearest], k: int) -> Nearest:
@@ -17,13 +17,13 @@ def merge_nearest(parts: Sequence[Nearest], k: int) -> Nearest:
     return Nearest(distances[each_query, order], rows[each_query, order])
 
 
-def merge_within(parts: Sequence[Within]) -> Within:
+def merge_within(parts: Sequence[Within], order: Order) -> Within:
     """The union of answers to the same queries, over different rows that share one numbering."""
     queries = np.concatenate([np.repeat(np.arange(len(p.offsets) - 1), np.diff(p.offsets)) for p in parts])
     distances = np.concatenate([part.distances for part in parts])
     rows = np.concatenate([part.rows for part in parts])
-    order = np.lexsort((rows, distances, queries))
-    return Within(distances[order], rows[order], np.sum([part.offsets for part in parts], axis=0))
+    places = np.lexsort((rows, distances, queries) if order == "distance" else (rows, queries))
+    return Within(distances[places], rows[places], np.sum([part.offsets for part in parts], axis=0))
 
 
 def chain_within(parts: Sequence[Within]) -> Within:

@@ -14,10 +14,11 @@ from nearkin.kernels import codings
 from nearkin.metrics import Metric
 from nearkin.rows import is_sparse
 from nearkin.search import cells, tree
-from nearkin.search.contract import Nearest, Scope, Structure, Within
+from nearkin.search.contract import Nearest, Order, Scope, Structure, Within
 from nearkin.search.copies import distinct_rows
+from nearkin.search.merging import merge_within
 from nearkin.search.pairwise import untuned_structure
-from nearkin.search.screened import Screened, Unscreened
+from nearkin.search.screened import Screened, Unscreened, unscreened_seconds
 from nearkin.search.spaces import Space
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
@@ -27,6 +28,7 @@ _SURELY_BRUTE_COLUMNS = 20
 _TRIAL_TREE_ROWS = 8192
 _QUERIES_BEFORE_REVIEW = 100
 _RADIUS_AS_K = 32
+_PLANNING_SECONDS = 2e-4
 
 
 class Plan(NamedTuple):
@@ -50,6 +52,8 @@ def _choose(space: Space, queries: Any, k: int, expected: int) -> tuple[Screened
     count, width = len(ids), space.width
     if width <= _SURELY_TREE_COLUMNS:
         return tree.Tree(space, ids, next_copy), Plan("kd_tree", f"the rows have only {width} columns")
+    if count <= 4 * tree.LEAF:
+        return tree.Tree(space, ids, next_copy), Plan("kd_tree", f"there are only {count} distinct rows")
     if space.is_binary or _columns_that_matter(space) > _SURELY_BRUTE_COLUMNS:
         return cells.CellScan(space, ids, next_copy), Plan(
             "brute", "the rows spread over too many columns for a tree"
@@ -111,10 +115,8 @@ class Segment:
         if isinstance(structure, Unscreened):
             # Build once measuring every row has cost, or is about to cost, as much as building would.
             count, width = self.rows.shape
-            spent = self._queries_seen * structure.seconds_per_query(1)
-            if count <= 2 * tree.LEAF or spent < min(
-                tree.build_seconds(count, width), cells.build_seconds(count, width)
-            ):
+            building = min(tree.build_seconds(count, width), cells.build_seconds(count, width))
+            if self._queries_seen * unscreened_seconds(count, width) < building + _PLANNING_SECONDS:
                 return
             if self._algorithm != "auto":
                 self._build_as_named(structure.space)
@@ -143,6 +145,15 @@ class Segment:
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
         return self._structure_for(queries, k).nearest(queries, k, scope, n_jobs)
 
-    def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None) -> Within:
+    def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None, order: Order) -> Within:
         structure = self._structure_for(queries, min(_RADIUS_AS_K, self.rows.shape[0]))
-        return structure.within(queries, radii, scope, n_jobs)
+        if isinstance(structure, Screened):
+            return structure.within(queries, radii, scope, n_jobs, order)
+        found = structure.within(queries, radii, scope, n_jobs)
+        return found if order == "distance" else merge_within([found], order)
+
+    def seconds_per_query(self, k: int) -> float:
+        """A rough cost on one thread."""
+        if isinstance(structure := self._structure, Screened):
+            return structure.seconds_per_query(k)
+        return unscreened_seconds(*self.rows.shape)

@@ -1,29 +1,41 @@
 """What the compiled structures share: cutting a search into jobs, and running those on threads."""
 
 import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.kernels.compiling import bound
 from nearkin.kernels.job import MATCHES, SCREENED, STATE, Asked, Job, Shortlists, Stored
 from nearkin.kernels.ordering import LANES
 from nearkin.kernels.shortlist import group_matches, measure_every_row, tend
-from nearkin.search.contract import EVERY_ROW, Nearest, Scope, Within
+from nearkin.memory import read_only
+from nearkin.search.contract import EVERY_ROW, Nearest, Order, Scope, Within
 from nearkin.search.merging import chain_within, merge_nearest
 from nearkin.search.spaces import Space
 from nearkin.threads import run_all, spans, thread_count
 
 NO_COPIES = np.empty(0, np.int32)
-_ALL_ALLOWED, _NO_SCOPES, _NO_RADII = np.empty(0, np.bool_), np.empty((0, 3), np.int32), np.empty(0)
+_ALL_ALLOWED, _NO_SCOPES, _NO_RADII = (
+    read_only(np.empty(0, np.bool_)),
+    np.empty((0, 3), np.int32),
+    np.empty(0),
+)
 _JOB_SECONDS = 0.1  # Python sees Ctrl-C between jobs
 _JOB_BYTES = 1 << 23  # of queries, and again of shortlists
-_KEPT_SCRATCH_BYTES = 1 << 16
+_MOST_KEPT_K = 4096
 _RADIUS_ROOM = 240
 _TRIAL_QUERIES = 12
 
 
-class Screened:
+def _dense(queries: Any) -> Any:
+    return queries if isinstance(queries, np.ndarray) else queries.toarray()
+
+
+class Screened(ABC):
     """A structure whose kernel screens rows onto shortlists. Subclasses supply the kernel and its costs."""
 
     batch = 1  # how many queries the kernel likes to have in progress
@@ -49,23 +61,20 @@ class Screened:
     def _gauge(self, dtype: type, exact_queries: bool) -> Any:
         return self.space.gauge(dtype, exact_queries)
 
+    @abstractmethod
     def seconds_per_query(self, k: int) -> float:
         """A rough cost on one thread."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _scratch(self, slots: int) -> Any:
         """What the kernel needs besides shortlists."""
-        raise NotImplementedError
 
-    def _search(self, job: Job, scratch: Any, share: int, shares: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _call(self, job: Job, scratch: Any, share: int, shares: int) -> Callable[[], None]:
+        """The kernel, bound to a job over one of several shares of the rows."""
 
     def _workspace(self, count: int, k: int) -> tuple[Shortlists, Any]:
-        """Scratch for a job. That of a single query is kept, since making it would outlast the search."""
-        if count == 1 and (kept := getattr(self._kept, "workspace", None)) and kept[0].k == k:
-            kept[0].tally.fill(0)
-            return kept
-        room = _RADIUS_ROOM if k == 0 else 2 * k + 48
+        room = _RADIUS_ROOM if k == 0 else 4 * k + 64
         if k and not self._stored[False].gauge["bounded_above"]:
             room = k + max(k // 2, LANES)  # only measuring can lower the limit
         size = -(-room // LANES) * LANES + 2 * LANES
@@ -80,23 +89,38 @@ class Screened:
             np.empty((slots + 1, size)),
             np.zeros(4, np.int64),
         )
-        workspace = lists, self._scratch(slots)
-        if count == 1 and lists.distances.nbytes <= _KEPT_SCRATCH_BYTES:
-            self._kept.workspace = workspace
-        return workspace
+        return lists, self._scratch(slots)
+
+    def _nearest_to_one(self, query: Any, k: int) -> Nearest:
+        """Each thread keeps its last job, since making one would take longer than a tree takes to do it."""
+        kept = self._kept.__dict__
+        if (ready := kept.get((k, query.dtype))) is None:
+            queries, found = np.empty(query.shape), Nearest(np.empty((1, k)), np.empty((1, k), np.int64))
+            asked = Asked(queries, queries, _NO_SCOPES, _NO_RADII, found.distances[0], found.rows[0])
+            lists, scratch = self._workspace(1, k)
+            kept.clear()
+            ready = queries, self._call(Job(self._stored_for(query), asked, lists), scratch, 0, 1), *found
+            if k <= _MOST_KEPT_K:
+                kept[k, query.dtype] = ready
+        queries, search, distances, rows = ready
+        queries[...] = _dense(query)
+        search()
+        return Nearest(distances.copy(), rows.copy())
+
+    def _stored_for(self, queries: Any) -> Stored:
+        return self._stored[queries.dtype.itemsize <= 2 or queries.dtype == np.float32]
 
     def run(
         self, queries: Any, k: int, scope: Scope, radii: Any, out: Any, share: int = 0, shares: int = 1
     ) -> NDArray[np.int64]:
         """Do one job on this thread, and return its tally. `out` is the flat distances and rows."""
-        stored, scopes = self._stored[queries.dtype.itemsize <= 2 or queries.dtype == np.float32], _NO_SCOPES
-        dense = queries if isinstance(queries, np.ndarray) else queries.toarray()
-        queries = np.array(dense, np.float64, order="C")
+        stored, scopes = self._stored_for(queries), _NO_SCOPES
+        queries = np.array(_dense(queries), np.float64, order="C")
         if scope is not EVERY_ROW:
             stored, scopes = self._restricted(stored, scope, len(queries))
         sources = queries if self.space.embed is None else self.space.embed(queries)
         lists, scratch = self._workspace(len(queries), k)
-        self._search(Job(stored, Asked(queries, sources, scopes, radii, *out), lists), scratch, share, shares)
+        self._call(Job(stored, Asked(queries, sources, scopes, radii, *out), lists), scratch, share, shares)()
         return lists.tally
 
     def try_out(self, queries: Any, k: int) -> NDArray[np.float64]:
@@ -112,7 +136,7 @@ class Screened:
 
     def _restricted(self, stored: Stored, scope: Scope, count: int) -> tuple[Stored, NDArray[np.int32]]:
         if scope.allowed is not None:
-            stored = stored._replace(allowed=_writeable_view(scope.allowed))
+            stored = stored._replace(allowed=read_only(scope.allowed))
         if all(part is None for part in scope[1:]):
             return stored, _NO_SCOPES
         scopes = np.empty((count, 3), np.int32)
@@ -130,10 +154,9 @@ class Screened:
 
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
         count = queries.shape[0]
+        if count == 1 and not self.can_split_rows and scope is EVERY_ROW and self.space.embed is None:
+            return self._nearest_to_one(queries, k)
         found = Nearest(np.empty((count, k)), np.empty((count, k), np.int64))
-        if count == 1 and not self.can_split_rows:
-            self.run(queries, k, scope, _NO_RADII, (found.distances[0], found.rows[0]))
-            return found
         parts, threads = self._spans(queries, k, n_jobs)
         if self.can_split_rows and 1 < threads > count // self.least_job * 8:
 
@@ -151,7 +174,14 @@ class Screened:
         run_all(for_some_queries, parts, threads)
         return found
 
-    def within(self, queries: Any, radii: NDArray[np.float64], scope: Scope, n_jobs: int | None) -> Within:
+    def within(
+        self,
+        queries: Any,
+        radii: NDArray[np.float64],
+        scope: Scope,
+        n_jobs: int | None,
+        order: Order = "distance",
+    ) -> Within:
         def search(span: slice, room: int) -> Within:
             log = np.empty(room), np.empty(room, np.int64)
             matches = int(self.run(queries[span], 0, scope.of_queries(span), radii[span], log)[MATCHES])
@@ -159,7 +189,9 @@ class Screened:
                 return search(span, matches)
             offsets = np.zeros(span.stop - span.start + 1, np.int64)
             found = Within(np.empty(matches), np.empty(matches, np.int64), offsets)
-            group_matches(log[1][:matches], log[0][:matches], offsets, found.rows, found.distances)
+            group_matches(
+                log[1][:matches], log[0][:matches], offsets, found.rows, found.distances, order == "row"
+            )
             return found
 
         # Pages of the log that are never written cost nothing, so it can be generous.
@@ -169,9 +201,8 @@ class Screened:
         return chain_within(run_all(generously, *self._spans(queries, 4 * LANES, n_jobs)))
 
 
-def _writeable_view(allowed: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Numba would compile every kernel again for a read-only array."""
-    return allowed if allowed.flags.writeable else allowed.copy()
+def unscreened_seconds(count: int, width: int) -> float:
+    return 1e-7 + count * (width + 60) * 1.2e-10
 
 
 class Unscreened(Screened):
@@ -183,10 +214,12 @@ class Unscreened(Screened):
         self.can_split_rows = self.seconds_per_query(1) > 1e-3
 
     def seconds_per_query(self, k: int) -> float:
-        return self._height * (self.space.ruler["width"] + 30) * 1e-10 + 1e-7 * k
+        return unscreened_seconds(*self.space.rows.shape) + 1e-7 * k
 
     def _scratch(self, slots: int) -> Any:
         return np.zeros(self.space.width)
 
-    def _search(self, job: Job, scratch: Any, share: int, shares: int) -> None:
-        measure_every_row(job, scratch, self._height * share // shares, self._height * (share + 1) // shares)
+    def _call(self, job: Job, scratch: Any, share: int, shares: int) -> Callable[[], None]:
+        return bound(
+            measure_every_row, job, scratch, *(self._height * end // shares for end in (share, share + 1))
+        )

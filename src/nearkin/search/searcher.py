@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from nearkin.metrics import Metric
 from nearkin.rows import MOST_ROWS, as_rows, check_finite, is_sparse, own_rows
-from nearkin.search.contract import EVERY_ROW, Nearest, Scope, Within
+from nearkin.search.contract import EVERY_ROW, Nearest, Order, Scope, Within
 from nearkin.search.merging import chain_within, merge_nearest, merge_within, renumbered
+from nearkin.search.narrowing import Narrowed, Narrower
 from nearkin.search.planner import ALGORITHMS, Plan, Segment
 
 # A segment joins the one before unless that is this much larger: there are few, and a row moves rarely.
@@ -34,9 +35,7 @@ def _stacked(parts: list[Any]) -> Any:
 class Searcher:
     """Exact search over a fixed set of rows. Its answers never change, so threads can share it."""
 
-    def __init__(
-        self, rows: Any, metric: Metric, algorithm: str = "auto", leaf_size: int | None = None
-    ) -> None:
+    def __init__(self, rows: Any, metric: Metric, algorithm: str = "auto") -> None:
         if algorithm not in ALGORITHMS:
             raise ValueError(f"unknown algorithm {algorithm!r}; choose from {', '.join(ALGORITHMS)}")
         rows = own_rows(rows, metric.allows_nan)
@@ -46,6 +45,7 @@ class Searcher:
     def _settle(self, metric: Metric, algorithm: str, segments: list[Segment]) -> None:
         self.metric, self.algorithm, self._segments = metric, algorithm, segments
         self.width: int = segments[0].rows.shape[1]
+        self._narrower = Narrower(metric, self.width)
         self._starts = [0, *accumulate(segment.rows.shape[0] for segment in segments)]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -119,6 +119,14 @@ class Searcher:
                 raise ValueError(f"the scope's {name} must have the shape {shape}, not {parts[-1].shape}")
         return queries, Scope(*parts)
 
+    def _only_part(self, count: int, k: int, scope: Scope) -> Segment | Narrowed | None:
+        """One search that covers the whole scope, if there is one."""
+        if scope.allowed is not None:
+            seconds = count * self._segments[0].seconds_per_query(k)
+            if narrowed := self._narrower.narrowed(scope.allowed, k, seconds, self.take):
+                return narrowed
+        return self._segments[0] if len(self._segments) == 1 else None
+
     def _each_segment(self, scope: Scope) -> list[tuple[Segment, int, int, Scope]]:
         spans = zip(self._segments, self._starts, self._starts[1:], strict=False)
         return [(segment, first, stop - first, scope.of_rows(first, stop)) for segment, first, stop in spans]
@@ -131,8 +139,8 @@ class Searcher:
         queries, scope = self._checked(queries, scope)
         if queries.shape[0] == 0:
             return Nearest(np.empty((0, k)), np.empty((0, k), np.int64))
-        if len(self._segments) == 1:
-            return self._segments[0].nearest(queries, k, scope, n_jobs)
+        if only := self._only_part(queries.shape[0], k, scope):
+            return only.nearest(queries, k, scope, n_jobs)
         parts = [
             renumbered(segment.nearest(queries, min(k, count), local, n_jobs), first)
             for segment, first, count, local in self._each_segment(scope)
@@ -140,7 +148,12 @@ class Searcher:
         return merge_nearest(parts, k)
 
     def within(
-        self, queries: Any, radius: Any, scope: Scope = EVERY_ROW, n_jobs: int | None = None
+        self,
+        queries: Any,
+        radius: Any,
+        scope: Scope = EVERY_ROW,
+        n_jobs: int | None = None,
+        order: Order = "distance",
     ) -> Within:
         """The rows in scope at most `radius` from each query; one radius, or one per query."""
         queries, scope = self._checked(queries, scope)
@@ -151,10 +164,10 @@ class Searcher:
         radii: NDArray[np.float64] = np.full(count, given)
         if count == 0 or len(self) == 0:
             return chain_within([])._replace(offsets=np.zeros(count + 1, np.int64))
-        if len(self._segments) == 1:
-            return self._segments[0].within(queries, radii, scope, n_jobs)
+        if only := self._only_part(count, 1, scope):
+            return only.within(queries, radii, scope, n_jobs, order)
         parts = []
         for segment, first, _, local in self._each_segment(scope):
-            found = segment.within(queries, radii, local, n_jobs)
+            found = segment.within(queries, radii, local, n_jobs, order)
             parts.append(found._replace(rows=found.rows + first))
-        return merge_within(parts)
+        return merge_within(parts, order)

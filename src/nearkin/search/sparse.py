@@ -9,10 +9,10 @@ from nearkin.kernels.distance import LANES
 from nearkin.kernels.keeping import Keeper
 from nearkin.kernels.postings import RUN, Gauge, Postings, Rows
 from nearkin.kernels.ruler import make_ruler
+from nearkin.memory import aligned
 from nearkin.metrics import Metric
 from nearkin.search.exhaustive import Exhaustive
 from nearkin.search.measures import terms_of
-from nearkin.search.screened import aligned
 
 _KINDS = {
     "cosine": postings.COSINE,

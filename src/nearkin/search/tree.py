@@ -1,10 +1,12 @@
 """The k-d tree and the ball tree: the same splits and the same walk, with different bounds on a node."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.kernels.compiling import bound
 from nearkin.kernels.job import Job
 from nearkin.kernels.ruler import for_kernels
 from nearkin.kernels.tree_building import FAN, fill_boxes, fill_leaves, split_runs
@@ -100,8 +102,11 @@ class Tree(Screened):
         return query_seconds(self.rows_per_query, self.space.width, k)
 
     def _scratch(self, slots: int) -> Any:
-        points, paths = np.zeros((slots, self.space.width), self._dtype), np.empty((slots, self._levels), np.int64)
+        points, paths = (
+            np.zeros((slots, self.space.width), self._dtype),
+            np.empty((slots, self._levels), np.int64),
+        )
         return Trails(points, np.empty(slots, np.int64), paths, aligned((*paths.shape, FAN), np.uint32))
 
-    def _search(self, job: Job, scratch: Any, share: int, shares: int) -> None:
-        self._walk(self._nodes, job, scratch)
+    def _call(self, job: Job, scratch: Any, share: int, shares: int) -> Callable[[], None]:
+        return bound(self._walk, self._nodes, job, scratch)

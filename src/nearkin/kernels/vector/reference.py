@@ -27,7 +27,7 @@ class _Model(models.PrimitiveModel):
 class _Fields(AttributeTemplate):
     key = Reference
 
-    def generic_resolve(self, kind: Reference, name: str) -> Any:
+    def generic_resolve(self, kind: Reference, name: str) -> Any:  # type: ignore[override]
         field = kind.target[kind.target.fields.index(name)]
         return Reference(field) if isinstance(field, types.BaseNamedTuple) else field
 
@@ -41,7 +41,7 @@ def _field(_: Any, builder: Any, kind: Reference, value: Any, name: str) -> Any:
 
 @intrinsic
 def by_reference(_: Any, value: Any) -> Any:
-    """A named tuple on the stack, whose fields read as before. It lives until the calling function returns."""
+    """A named tuple on the stack, whose fields read as before. It lives until its caller returns."""
 
     def emit(_: Any, builder: Any, __: Any, values: Sequence[Any]) -> Any:
         return cgutils.alloca_once_value(builder, values[0])
