@@ -26,6 +26,7 @@ _HOMES = {
     "AutoClassifier": "tables",
     "AutoRegressor": "tables",
     "LearnedMetric": "tables",
+    "Report": "report.report",
 }
 __all__ = list(_HOMES)
 

@@ -3,12 +3,19 @@
 import math
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.explanations.story import Story
+from nearkin.explanations.text import as_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 HIDDEN = "(hidden)"
+TOP = 5
 
 
 class Step(NamedTuple):
@@ -43,7 +50,8 @@ class Explanation:
     ----------
     id : int, str or None
         The query's id, or its row number if the table has no id column.
-    target_name : str or None
+    id_name, target_name : str or None
+        The names of those columns.
     prediction : label or float
     probabilities : dict or None
         For a classifier, the final probability of each class.
@@ -73,6 +81,9 @@ class Explanation:
     contributions : ndarray of shape (cases, len(contribution_columns))
         Each column's part of each distance; a row sums to the distance. Under a learned metric a part is
         negative where a difference makes up for another.
+    typical_contributions : ndarray of shape (len(contribution_columns),)
+        The same, on average over stored rows near and far. A case is near because of the columns in which
+        its part is well below this.
     unusual : bool
         Whether nothing like the query has been seen.
     unusualness : float
@@ -84,6 +95,7 @@ class Explanation:
     """
 
     id: Any
+    id_name: str | None
     target_name: str | None
     prediction: Any
     probabilities: dict[Any, float] | None
@@ -102,6 +114,7 @@ class Explanation:
     cases: dict[str, NDArray[Any]]
     contribution_columns: list[str]
     contributions: NDArray[np.float64]
+    typical_contributions: NDArray[np.float64]
     unusual: bool
     unusualness: float
     out_of_range: dict[str, tuple[Any, Any]]
@@ -140,12 +153,39 @@ class Explanation:
             for case in shown
         ]
         names = (
-            "id target_name prediction probabilities level prediction_set interval base_rate unusual "
+            "id id_name target_name prediction probabilities level prediction_set interval base_rate unusual "
             "unusualness out_of_range notices query adjustment_by_column"
         )
         summary = {name: getattr(self, name) for name in names.split()}
+        summary["typical_contributions"] = dict(
+            zip(self.contribution_columns, self.typical_contributions, strict=True)
+        )
         steps = [step._asdict() for step in self.steps]
         return plain({**summary, "steps": steps, "cases": cases, "rest": self.rest(len(shown))._asdict()})
+
+    def to_text(self, top: int = TOP, width: int = 110) -> str:
+        """For a terminal: the steps, the first `top` cases, and a sum of the rest."""
+        return as_text(Story(self, top), width)
+
+    def to_html(self, top: int = TOP) -> str:
+        """One page, with `plot` in it, that needs no other file and no network."""
+        from nearkin.explanations.page import as_html
+
+        return as_html([Story(self, top)])
+
+    def plot(self, top: int = TOP) -> "Figure":
+        """A Matplotlib figure of the query joined to every case, with the first `top` numbered."""
+        from nearkin.explanations.picture import picture
+
+        return picture(Story(self, top))
+
+    def _repr_html_(self) -> str:
+        from nearkin.explanations.page import as_html
+
+        return as_html([Story(self, TOP)], whole_page=False)
+
+    def __str__(self) -> str:
+        return self.to_text()
 
     def __repr__(self) -> str:
         return f"<Explanation of {self.id!r}: {self.prediction!r} from {len(self.ids)} cases>"

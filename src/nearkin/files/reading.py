@@ -80,6 +80,10 @@ class TableReader:
             return None
         return 1.0 if self._stream.closed else self._stream.tell() / self._size
 
+    def spelling(self, name: str) -> str:
+        """The file's own spelling of a column that is read."""
+        return self._sheet.header[self._positions[name]].strip() or name
+
     def blocks(self) -> Iterator[pl.DataFrame]:
         """The rows in order, in blocks of bounded size."""
         with self._closing_on_error():

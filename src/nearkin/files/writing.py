@@ -32,7 +32,9 @@ def format_of(path: Path) -> Format:
         ) from None
 
 
-def write_table(blocks: Iterable[pl.DataFrame], stream: IO[bytes], format: Format) -> None:
+def write_table(
+    blocks: Iterable[pl.DataFrame], stream: IO[bytes], format: Format, header: bool = True
+) -> None:
     """Write blocks that have the same columns, holding one at a time."""
     if format == "parquet":
         with tempfile.TemporaryDirectory() as folder:
@@ -47,7 +49,9 @@ def write_table(blocks: Iterable[pl.DataFrame], stream: IO[bytes], format: Forma
             text = block.write_ndjson()
         else:
             separator = "\t" if format == "tsv" else ","
-            text = _for_spreadsheets(block).write_csv(include_header=number == 0, separator=separator)
+            text = _for_spreadsheets(block).write_csv(
+                include_header=header and not number, separator=separator
+            )
         stream.write(text.encode())
         stream.flush()
 

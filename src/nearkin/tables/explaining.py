@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.explanations.record import HIDDEN, Explanation, Step, plain
+from nearkin.search import Searcher
 from nearkin.tables.columns import folded
 from nearkin.tables.fitted import Fitted
 from nearkin.tables.neighbourhood import Tally
 from nearkin.tables.notices import counted, suggestion
 from nearkin.tables.schema import Cells, Schema
 from nearkin.tables.uncertainty import UNUSUAL_BEYOND, sharpened
+
+_TYPICAL_ROWS = 200
 
 
 def hidden_columns(schema: Schema, hide: str | Iterable[str]) -> set[str]:
@@ -44,6 +47,15 @@ def explanations(
     hides_ids, outside = fitted.schema.id_column in hidden, fitted.profile.outside(cells)
     rescaled = [notice for notice in batch.notices if notice.kind == "rescaled"]
 
+    stored = fitted.arrangement.rows
+    sample = fitted.cases.cells.take(stored[:: len(stored) // _TYPICAL_ROWS + 1])
+    to_sample = Searcher(space.place(sample).points, space.metric).nearest(placed.points, len(sample), n_jobs=n_jobs)
+
+    def shared_out(query: Cells, cases: Cells, distances: NDArray[np.float64]) -> tuple[list[str], Any]:
+        columns, parts = _merged(space.encoder.columns, space.contributions(query, cases), hidden)
+        totals = parts.sum(axis=1, keepdims=True)
+        return columns, np.divide(parts, totals, out=np.zeros_like(parts), where=totals > 0) * distances[:, None]
+
     def by_class(values: NDArray[np.float64]) -> Any:
         return (
             float(values[0]) if classes is None else dict(zip(classes.tolist(), values.tolist(), strict=True))
@@ -56,11 +68,8 @@ def explanations(
         places, distances, weights = (part[: tally.counts[row]].copy() for part in voter)
         rows = fitted.arrangement.rows[places]
         query, cases, targets = cells.take([row]), fitted.cases.cells.take(rows), fitted.cases.targets[rows]
-        columns, parts = _merged(space.encoder.columns, space.contributions(query, cases), hidden)
-        totals = parts.sum(axis=1, keepdims=True)
-        contributions = (
-            np.divide(parts, totals, out=np.zeros_like(parts), where=totals > 0) * distances[:, None]
-        )
+        columns, contributions = shared_out(query, cases, distances)
+        typical = shared_out(query, sample.take(to_sample.rows[row]), to_sample.distances[row])[1]
 
         vote, adjustments, by_column = tally.votes[row], None, {}
         if not len(rows):
@@ -111,6 +120,7 @@ def explanations(
         beyond = [name for name, position in fitted.schema.numeric.items() if outside[row, position]]
         yield Explanation(
             id=None if hides_ids else plain(names[row]),
+            id_name=fitted.schema.id_column,
             target_name=fitted.target_name,
             prediction=plain(batch.predictions[row]),
             probabilities=None if classes is None else steps[-1].value,
@@ -129,6 +139,7 @@ def explanations(
             cases=visible(fitted.schema.shown(cases)),
             contribution_columns=columns,
             contributions=contributions,
+            typical_contributions=typical.mean(axis=0),
             unusual=bool(batch.unusual[row]),
             unusualness=float(batch.unusualness[row]),
             out_of_range=visible({name: fitted.profile.range_of(name) for name in beyond}),

@@ -1,0 +1,31 @@
+from nearkin.cli.options import AsJson, ModelFile, TableFile, Target, reads_a_table
+from nearkin.cli.terminal import progress_bar, say, say_json
+from nearkin.files.options import ReadOptions
+
+
+@reads_a_table
+def evaluate(
+    model_file: ModelFile,
+    table: TableFile,
+    target: Target = None,
+    as_json: AsJson = False,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Score the model on rows whose outcome is known."""
+    from nearkin.cli.models import about, open_model, pass_on, reader_for, target_of
+    from nearkin.cli.summaries import describe_scores, scores_as_data
+
+    model = open_model(model_file)
+    target = target_of(model, target)
+    with progress_bar() as show:
+        show("scoring", None)
+        reader = reader_for(model, table, reading, target=target)
+        rows = reader.read()
+        with about(reader.name):
+            evaluation = model.evaluate(rows, target)
+    pass_on(evaluation.notices)
+    if as_json:
+        say_json(scores_as_data(evaluation))
+    else:
+        say(describe_scores(evaluation, "row"))

@@ -1,0 +1,13 @@
+from nearkin.cli.options import ModelFile
+from nearkin.cli.terminal import progress_bar, say
+
+
+def refit(model_file: ModelFile) -> None:
+    """Learn the distance again from the cases that are stored now."""
+    from nearkin.cli.models import about, editing
+    from nearkin.cli.summaries import describe_fit
+
+    with editing(model_file) as model, about(model_file), progress_bar() as show:
+        model.progress = show
+        model.refit()
+    say(f"{describe_fit(model)}\n\nSaved {model_file}")

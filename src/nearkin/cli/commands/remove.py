@@ -1,0 +1,28 @@
+from typing import Annotated
+
+import typer
+
+from nearkin.cli.options import ModelFile
+from nearkin.cli.terminal import say
+from nearkin.explanations.wording import counted
+
+
+def remove(
+    model_file: ModelFile,
+    ids: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="Ids, or row numbers if there are no ids.")
+    ],
+) -> None:
+    """Erase stored cases from the model file.
+
+    If any of the ids is not stored, nothing changes.
+    """
+    from nearkin.cli.models import about, editing
+
+    with editing(model_file) as model, about(model_file):
+        before = model.n_rows_
+        model.remove(ids)
+    say(
+        f"Erased {counted(before - model.n_rows_, 'row')} from {model_file}, which now holds {model.n_rows_:,}."
+    )
+    say(f"What was learned from them stays until you run: nearkin refit {model_file}")

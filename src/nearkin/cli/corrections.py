@@ -1,0 +1,34 @@
+"""Filling in a table that names stored rows and gives only what changes."""
+
+from typing import Any
+
+import polars as pl
+
+from nearkin.explanations.wording import series
+from nearkin.report.stored import stored_frame
+
+
+def completed(model: Any, rows: pl.DataFrame, id_column: str, target: str) -> pl.DataFrame:
+    """The rows, with each column that they lack taken from the stored row of the same id."""
+    ids = pl.Series(list(map(str, model.ids_.tolist())))
+    places = rows[id_column].replace_strict(ids, pl.int_range(len(ids), eager=True), default=None)
+    lacking = [name for name in [*model.schema_.used, target] if name not in rows.columns]
+    numbered = model.schema_.id_column is None
+    if places.has_nulls() and (lacking or numbered):
+        unknown = rows[id_column].filter(places.is_null())[0]
+        needs = f" A new row also needs {series(list(map(repr, lacking)), 4)}." if not numbered else ""
+        raise ValueError(f"no stored row has the id {unknown or ''!r}, so nothing was changed.{needs}")
+    if numbered and places.is_duplicated().any():
+        raise ValueError(f"row {rows[id_column].filter(places.is_duplicated())[0]} is named twice.")
+    if rows.width == 1:
+        raise ValueError(
+            f"it has none of the model's columns but the id. To correct outcomes, add {target!r}."
+        )
+    stored = stored_frame(model).with_columns(pl.Series(target, model.targets_.tolist()))
+    filled = []
+    for column in stored.select(pl.all().gather(places)):
+        if column.name not in rows.columns:
+            filled.append(column)
+        elif lacking or (numbered and column.name == target):
+            filled.append(rows[column.name].fill_null(column.cast(rows[column.name].dtype)))
+    return rows.with_columns(filled)

@@ -1,0 +1,59 @@
+"""A model and its scores, as text for the terminal and as data for JSON."""
+
+import textwrap
+from typing import Any
+
+from nearkin.explanations.record import plain
+from nearkin.explanations.wording import aligned, counted, one_line, percent, series
+from nearkin.report.scores import describe_model, recall_table, score_table
+
+WIDTH = 100
+MOST_CLASSES = 12
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(one_line(text), WIDTH)
+
+
+def describe_fit(model: Any) -> str:
+    by_kind: dict[str, list[str]] = {}
+    for name, kind in model.schema_.kinds.items():
+        by_kind.setdefault(kind, []).append(name)
+    titles = {"number": "Numbers", "date": "Dates", "category": "Categories", "ignored": "Left out"}
+    columns = [
+        paragraph(f"{titles[kind]}: {series(by_kind[kind], 10)}") for kind in titles if kind in by_kind
+    ]
+    weightiest = [f"{name} ({percent(share)})" for name, share in list(model.importances_.items())[:5]]
+    columns.append(paragraph(f"What matters most: {series(weightiest)}"))
+    parts = [
+        paragraph(describe_model(model)),
+        "\n".join(columns),
+        describe_scores(model.held_out_, "held-out row"),
+    ]
+    return "\n\n".join(parts)
+
+
+def describe_scores(evaluation: Any, noun: str) -> str:
+    if not len(evaluation.targets):
+        return "No held-out row is left to score. Run 'nearkin refit'."
+    scores = aligned(score_table({"nearkin": evaluation.scores}, evaluation.baseline))
+    text = f"On {counted(len(evaluation.targets), noun)}:\n{scores}\n\n"
+    if evaluation.classes is None:
+        return text + f"The 90% ranges held the true value in {percent(evaluation.coverage)} of them."
+    header, *classes = recall_table(evaluation)
+    if len(classes) <= MOST_CLASSES:
+        return text + aligned([header, *classes])
+    recalls = list(evaluation.recall.values())
+    worst = sorted(range(len(classes)), key=recalls.__getitem__)[:MOST_CLASSES]
+    table = aligned([header, *(classes[at] for at in worst)])
+    return f"{text}The {MOST_CLASSES} hardest of {len(classes):,} classes:\n{table}"
+
+
+def scores_as_data(evaluation: Any) -> Any:
+    if not len(evaluation.targets):
+        return None
+    data = {name: getattr(evaluation, name) for name in ("scores", "baseline", "coverage")}
+    if evaluation.classes is not None:
+        data |= {"classes": evaluation.classes.tolist(), "confusion": evaluation.confusion.tolist()}
+        data["recall"] = evaluation.recall
+    return plain({"rows": len(evaluation.targets), **data})

@@ -1,0 +1,1 @@
+"""What a table model is worth, in plots and on one page."""
