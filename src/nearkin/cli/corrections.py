@@ -1,18 +1,27 @@
 """Filling in a table that names stored rows and gives only what changes."""
 
+from difflib import get_close_matches
 from typing import Any
 
 import polars as pl
 
 from nearkin.explanations.wording import series
+from nearkin.files.layout import plain
 from nearkin.report.stored import stored_frame
 
 
-def completed(model: Any, rows: pl.DataFrame, id_column: str, target: str) -> pl.DataFrame:
+def completed(model: Any, rows: pl.DataFrame, id_column: str, target: str, unread: list[str]) -> pl.DataFrame:
     """The rows, with each column that they lack taken from the stored row of the same id."""
     ids = pl.Series(list(map(str, model.ids_.tolist())))
     places = rows[id_column].replace_strict(ids, pl.int_range(len(ids), eager=True), default=None)
     lacking = [name for name in [*model.schema_.used, target] if name not in rows.columns]
+    by_plain = {plain(name): name for name in lacking}
+    for name in unread:
+        # Passing over a misspelt column would lose the very correction that was meant.
+        if near := get_close_matches(plain(name), by_plain, n=1, cutoff=0.7):
+            raise ValueError(
+                f"the model has no column {name!r}. Rename it to {by_plain[near[0]]!r}, or delete it."
+            )
     numbered = model.schema_.id_column is None
     if places.has_nulls() and (lacking or numbered):
         unknown = rows[id_column].filter(places.is_null())[0]

@@ -5,7 +5,7 @@ from typing import Any
 
 from nearkin.explanations.record import plain
 from nearkin.explanations.wording import aligned, counted, one_line, percent, series
-from nearkin.report.scores import describe_model, recall_table, score_table
+from nearkin.report.scores import describe_model, describe_uncertainty, recall_table, score_table
 
 WIDTH = 100
 MOST_CLASSES = 12
@@ -28,25 +28,26 @@ def describe_fit(model: Any) -> str:
     parts = [
         paragraph(describe_model(model)),
         "\n".join(columns),
-        describe_scores(model.held_out_, "held-out row"),
+        describe_scores(model.held_out_),
     ]
     return "\n\n".join(parts)
 
 
-def describe_scores(evaluation: Any, noun: str) -> str:
+def describe_scores(evaluation: Any, held_out: bool = True) -> str:
     if not len(evaluation.targets):
         return "No held-out row is left to score. Run 'nearkin refit'."
     scores = aligned(score_table({"nearkin": evaluation.scores}, evaluation.baseline))
-    text = f"On {counted(len(evaluation.targets), noun)}:\n{scores}\n\n"
+    rows = counted(len(evaluation.targets), "held-out row" if held_out else "row")
+    text = f"On {rows}:\n{scores}\n{paragraph(describe_uncertainty(evaluation, held_out))}"
     if evaluation.classes is None:
-        return text + f"The 90% ranges held the true value in {percent(evaluation.coverage)} of them."
+        return text
     header, *classes = recall_table(evaluation)
     if len(classes) <= MOST_CLASSES:
-        return text + aligned([header, *classes])
+        return f"{text}\n\n{aligned([header, *classes])}"
     recalls = list(evaluation.recall.values())
     worst = sorted(range(len(classes)), key=recalls.__getitem__)[:MOST_CLASSES]
     table = aligned([header, *(classes[at] for at in worst)])
-    return f"{text}The {MOST_CLASSES} hardest of {len(classes):,} classes:\n{table}"
+    return f"{text}\n\nThe {MOST_CLASSES} hardest of {len(classes):,} classes:\n{table}"
 
 
 def scores_as_data(evaluation: Any) -> Any:

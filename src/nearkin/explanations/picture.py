@@ -45,7 +45,14 @@ def picture(story: Story) -> Figure:
     )
     axes.add_collection(links)
     axes.scatter(
-        *places.T, s=7 + 70 * heft, c=fills, alpha=0.85, linewidths=0.3, edgecolors="white", zorder=3
+        places[:, 0],
+        places[:, 1],
+        s=7 + 70 * heft,
+        c=fills,
+        alpha=0.85,
+        linewidths=0.3,
+        edgecolors="white",
+        zorder=3,
     )
     axes.scatter(
         *centre, s=190, c=INK, marker="*", edgecolors="white", linewidths=0.6, zorder=5, clip_on=False

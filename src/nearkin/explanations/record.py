@@ -52,6 +52,8 @@ class Explanation:
         The query's id, or its row number if the table has no id column.
     id_name, target_name : str or None
         The names of those columns.
+    same : str or None
+        The column in which every case must equal the query.
     prediction : label or float
     probabilities : dict or None
         For a classifier, the final probability of each class.
@@ -97,6 +99,7 @@ class Explanation:
     id: Any
     id_name: str | None
     target_name: str | None
+    same: str | None
     prediction: Any
     probabilities: dict[Any, float] | None
     level: float
@@ -153,8 +156,8 @@ class Explanation:
             for case in shown
         ]
         names = (
-            "id id_name target_name prediction probabilities level prediction_set interval base_rate unusual "
-            "unusualness out_of_range notices query adjustment_by_column"
+            "id id_name target_name same prediction probabilities level prediction_set interval base_rate "
+            "unusual unusualness out_of_range notices query adjustment_by_column"
         )
         summary = {name: getattr(self, name) for name in names.split()}
         summary["typical_contributions"] = dict(

@@ -31,7 +31,7 @@ class Case(NamedTuple):
 class ColumnLine(NamedTuple):
     name: str
     own: str
-    cells: list[tuple[str, float]]  # for each case shown: its cell, and that cell's share of its distance
+    cells: list[tuple[str, float]]  # for each case shown: its cell, and its share of what pushes it away
     whole_vote: str
 
 
@@ -67,6 +67,11 @@ class Story:
         if not np.isfinite(why.interval).all():
             return f"There are too few past cases to give a {level} range."
         return f"{level} range: {amount(why.interval[0])} to {amount(why.interval[1])}."
+
+    @property
+    def scope(self) -> str:
+        same = self.why.same
+        return f"Only cases whose {same} is {spelled(self.why.query[same])} may vote." if same else ""
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -137,7 +142,7 @@ class Story:
                     f"{held} and lean{'s' * (top == 1)} to {spelled(leader)}, against the prediction. "
                     f"It rests on {self._what_decides}."
                 )
-        return f"{held}; the other {self.rest.cases:,} hold{'s' * (self.rest.cases == 1)} the rest."
+        return f"{held}; the last line sums up the rest."
 
     @property
     def _what_decides(self) -> str:
@@ -187,12 +192,14 @@ class Story:
 
     @cached_property
     def _shares(self) -> NDArray[np.float64]:
-        parts, distances = self.why.contributions, self.why.distances[:, None]
-        return np.divide(parts, distances, out=np.zeros_like(parts), where=distances > 0)
+        """Each column's share of all that pushes a case away; negative where it makes up for another."""
+        parts = self.why.contributions
+        away = parts.clip(min=0).sum(axis=1, keepdims=True)
+        return np.divide(parts, away, out=np.zeros_like(parts), where=away > 0)
 
     @cached_property
     def _alike(self) -> NDArray[np.bool_]:
-        """Where a case's cell is plainly close to the query's. Two differences that cancel are no likeness."""
+        """Where a case's cell is plainly close to the query's, rather than offset by another."""
         alike = self._shares < NOTABLE
         for at, name in enumerate(self.why.contribution_columns):
             if name in self.why.cases:
@@ -216,9 +223,11 @@ class Story:
 
     @cached_property
     def column_order(self) -> list[str]:
-        """First the columns that most set this row apart from a typical one; last those that play no part."""
+        """First the columns that set this row apart from most rows, or from a case that is shown."""
         why = self.why
-        weight = dict(zip(why.contribution_columns, why.typical_contributions, strict=True))
+        typical = why.typical_contributions / max(why.typical_contributions.max(), 1e-300)
+        telling = np.maximum(typical, 2 * self._shares[: self.top].max(axis=0, initial=0))
+        weight = dict(zip(why.contribution_columns, telling, strict=True)) | {why.same or "": np.inf}
         return sorted(why.columns, key=lambda name: -weight.get(name, -np.inf))
 
     def column_line(self, name: str) -> ColumnLine:

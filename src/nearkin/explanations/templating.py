@@ -19,9 +19,7 @@ def _environment(package: str) -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: wording.printable(value) if type(value) is str else value,
     )
-    environment.filters.update(
-        as_url=as_url, percent=wording.percent, amount=wording.amount, spelled=wording.spelled
-    )
+    environment.filters.update(as_url=as_url, percent=wording.percent, counted=wording.counted)
     return environment
 
 

@@ -12,7 +12,11 @@ def as_text(story: Story, width: int) -> str:
     def paragraph(text: str) -> str:
         return textwrap.fill(one_line(text), width)
 
-    opening = [story.title, story.uncertainty, *(f"! {warning}" for warning in story.warnings)]
+    opening = [
+        story.title,
+        f"{story.uncertainty} {story.scope}",
+        *(f"! {warning}" for warning in story.warnings),
+    ]
     figures = aligned([[one_line(cell, 16) for cell in row[:-1]] for row in story.steps]).splitlines()
     steps = [f"{line}   {row[-1]}".rstrip() for line, row in zip(figures, story.steps, strict=True)]
     parts = [[*map(paragraph, opening)], [*steps, *[paragraph(story.adjustment)] * bool(story.adjustment)]]
@@ -39,13 +43,15 @@ def _columns(story: Story, width: int) -> str:
     for count in range(story.top, 0, -1):
         rows = [["", "this row", *(f"{one_line(case.id, 16)} " for case in story.cases(count)), "whole vote"]]
         for name, own, cells, whole_vote in lines:
-            marked = [
-                one_line(cell, 16) + ("*" if share >= NOTABLE else " ") for cell, share in cells[:count]
-            ]
+            marked = [one_line(cell, 16) + _mark(share) for cell, share in cells[:count]]
             rows.append([one_line(name, 22), one_line(own, 16), *marked, whole_vote])
         table = aligned(rows, left=(0, count + 2))
         if max(map(width_of, table.splitlines())) <= width:
             break
     left_out = len(story.column_order) - len(lines)
     more = f" Not shown: {counted(left_out, 'column')} of less weight." if left_out else ""
-    return f"{table}\n  * At least {NOTABLE:.0%} of that case's distance.{more}"
+    return f"{table}\n  * sets the case apart; ~ makes up for another difference.{more}"
+
+
+def _mark(share: float) -> str:
+    return "*" if share >= NOTABLE else "~" if share <= -NOTABLE else " "

@@ -80,6 +80,12 @@ class TableReader:
             return None
         return 1.0 if self._stream.closed else self._stream.tell() / self._size
 
+    @property
+    def unread(self) -> list[str]:
+        """The file's columns that were not asked for."""
+        read = set(self._positions.values())
+        return [name.strip() for at, name in enumerate(self._sheet.header) if at not in read]
+
     def spelling(self, name: str) -> str:
         """The file's own spelling of a column that is read."""
         return self._sheet.header[self._positions[name]].strip() or name

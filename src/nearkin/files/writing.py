@@ -50,14 +50,15 @@ def write_table(
         else:
             separator = "\t" if format == "tsv" else ","
             text = _for_spreadsheets(block).write_csv(
-                include_header=header and not number, separator=separator
+                include_header=header and not number, separator=separator, float_scientific=False
             )
         stream.write(text.encode())
         stream.flush()
 
 
 def _for_spreadsheets(block: pl.DataFrame) -> pl.DataFrame:
-    flat = block.with_columns(pl.col(pl.List(pl.String)).list.join(" | "))
+    moments = pl.col(pl.Datetime).dt.to_string("%Y-%m-%d %H:%M:%S%.f").str.strip_suffix(" 00:00:00")
+    flat = block.with_columns(pl.col(pl.List(pl.String)).list.join(" | "), moments)
     names = pl.select(_inert(pl.lit(pl.Series(flat.columns)))).to_series()
     inert = flat.with_columns(
         _inert(pl.nth(at)).name.keep() for at, t in enumerate(flat.dtypes) if t == pl.String

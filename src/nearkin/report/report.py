@@ -14,7 +14,7 @@ from nearkin.explanations.drawing import label
 from nearkin.explanations.templating import render
 from nearkin.report import maps, plots
 from nearkin.report.diagnosis import Finding, diagnose
-from nearkin.report.scores import describe_model, recall_table, score_table
+from nearkin.report.scores import describe_model, describe_uncertainty, recall_table, score_table
 from nearkin.report.stored import stored_frame
 from nearkin.tables.model import TableModel
 from nearkin.tables.results import Evaluation
@@ -140,6 +140,7 @@ class Report:
             target=self.model.target_name_ or "the outcome",
             about=describe_model(self.model),
             held_out=self._held_out,
+            uncertainty=describe_uncertainty(evaluation, self._held_out),
             scores=score_table({"nearkin": evaluation.scores}, evaluation.baseline),
             recall=None if evaluation.classes is None else recall_table(evaluation),
             rivals=self.comparison and score_table(self.comparison.scores, self.comparison.baseline),

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from nearkin.explanations.wording import amount, counted, percent, spelled
 
 NAMES = {
@@ -21,7 +23,7 @@ def _shown(key: str, score: float) -> str:
         return "n/a"
     if key in ("rmse", "mae"):
         return amount(score)
-    return f"{score:.1%}" if key == "accuracy" else f"{score:.3f}"
+    return f"{score:.1%}" if key == "accuracy" else f"{score:z.3f}"
 
 
 def score_table(models: Mapping[str, Mapping[str, float]], baseline: Mapping[str, float]) -> list[list[str]]:
@@ -45,6 +47,20 @@ def recall_table(evaluation: Any) -> list[list[str]]:
             precision = percent(hits / predicted) if predicted else "n/a"
             rows.append([spelled(name), f"{actual:,}", percent(hits / actual), precision])
     return rows
+
+
+def describe_uncertainty(evaluation: Any, held_out: bool) -> str:
+    """How wide the 90% answers are. Held-out rows set that width, so only other rows can test it."""
+    if evaluation.classes is not None:
+        alone = (evaluation.assessment.members(0.9).sum(axis=1) == 1).mean()
+        text = f"At 90% confidence, {percent(alone)} of the rows have just one possible class."
+    elif math.isfinite(width := float(np.median(np.diff(evaluation.assessment.intervals(0.9))))):
+        text = f"A typical 90% range is the prediction plus or minus {amount(width / 2, 3)}."
+    else:
+        return "There are too few rows to give 90% ranges."
+    return (
+        text if held_out else f"{text} The truth was covered in {percent(evaluation.coverage)} of the rows."
+    )
 
 
 def describe_model(model: Any) -> str:

@@ -49,12 +49,16 @@ def explanations(
 
     stored = fitted.arrangement.rows
     sample = fitted.cases.cells.take(stored[:: len(stored) // _TYPICAL_ROWS + 1])
-    to_sample = Searcher(space.place(sample).points, space.metric).nearest(placed.points, len(sample), n_jobs=n_jobs)
+    to_sample = Searcher(space.place(sample).points, space.metric).nearest(
+        placed.points, len(sample), n_jobs=n_jobs
+    )
 
     def shared_out(query: Cells, cases: Cells, distances: NDArray[np.float64]) -> tuple[list[str], Any]:
         columns, parts = _merged(space.encoder.columns, space.contributions(query, cases), hidden)
         totals = parts.sum(axis=1, keepdims=True)
-        return columns, np.divide(parts, totals, out=np.zeros_like(parts), where=totals > 0) * distances[:, None]
+        return columns, np.divide(parts, totals, out=np.zeros_like(parts), where=totals > 0) * distances[
+            :, None
+        ]
 
     def by_class(values: NDArray[np.float64]) -> Any:
         return (
@@ -121,6 +125,7 @@ def explanations(
         yield Explanation(
             id=None if hides_ids else plain(names[row]),
             id_name=fitted.schema.id_column,
+            same=None if fitted.schema.same in hidden else fitted.schema.same,
             target_name=fitted.target_name,
             prediction=plain(batch.predictions[row]),
             probabilities=None if classes is None else steps[-1].value,

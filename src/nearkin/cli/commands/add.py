@@ -50,7 +50,7 @@ def add(
         rows, before = reader.read(), model.n_rows_
         with about(reader.name):
             if id_column:
-                rows = completed(model, rows, id_column, target)
+                rows = completed(model, rows, id_column, target, reader.unread)
             model.add(rows, target)
             skipped = sum(len(notice.rows) for notice in model.notices_ if notice.kind == "blank_labels")
             if numbered_by and not own_id:

@@ -28,4 +28,4 @@ def evaluate(
     if as_json:
         say_json(scores_as_data(evaluation))
     else:
-        say(describe_scores(evaluation, "row"))
+        say(describe_scores(evaluation, held_out=False))

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -74,12 +74,12 @@ def fit(
     with progress_bar() as show:
         show("reading", None)
         reader = TableReader(table, columns, reading, skip=drop or (), others=True)
-        rows = reader.read()
-        settings = {
+        rows, target = reader.read().rename(reader.spelling), reader.spelling(target)
+        settings: dict[str, Any] = {
             "id_column": id_column,
             "same": same,
             "time": time,
-            "kinds": stated or None,
+            "kinds": stated,
             "plain": plain,
         }
         settings |= {"n_neighbors": k, "metric": metric, "random_state": seed, "progress": show}

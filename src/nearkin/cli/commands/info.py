@@ -35,4 +35,4 @@ def info(model_file: ModelFile, as_json: AsJson = False) -> None:
     for name, kind, reason, *_ in columns:
         holds = f"left out: {reason}" if kind == "ignored" else kind
         table.append([name, holds, percent(shares[name]) if name in shares else ""])
-    say(f"\n{aligned(table, left=(0, 1))}\n\n{describe_scores(model.held_out_, 'held-out row')}")
+    say(f"\n{aligned(table, left=(0, 1))}\n\n{describe_scores(model.held_out_)}")

@@ -22,7 +22,6 @@ def remove(
     with editing(model_file) as model, about(model_file):
         before = model.n_rows_
         model.remove(ids)
-    say(
-        f"Erased {counted(before - model.n_rows_, 'row')} from {model_file}, which now holds {model.n_rows_:,}."
-    )
-    say(f"What was learned from them stays until you run: nearkin refit {model_file}")
+    erased = counted(before - model.n_rows_, "row")
+    say(f"Erased {erased} from {model_file}, which now holds {model.n_rows_:,}.")
+    say(f"What the distance learned from erased rows stays until you run: nearkin refit {model_file}")
