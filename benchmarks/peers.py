@@ -94,7 +94,7 @@ def peers_for(rows: Any, metric: str, trees: bool | None = None) -> dict[str, Ca
     """How to build each peer that serves this metric and could be the fastest on rows of this width."""
     width, norms = rows.shape[1], ("euclidean", "manhattan", "chebyshev")
     trees = width <= TREE_COLUMNS if trees is None else trees
-    brute = width > 5 or len(rows) < 50_000
+    brute = width > 5 or len(rows) < 50_000 or not trees
     by_products = metric in ("euclidean", "cosine", "inner_product")
     known = metric in (*norms, "cosine")
     every = {

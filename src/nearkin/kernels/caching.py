@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import pickle
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,8 @@ def _cache_folder() -> Path | None:
     digest = hashlib.sha256(repr(settings).encode())
     for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
-    user_cache = Path(os.getenv("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    # Unlike Path.expanduser, this does not raise for a user with no home.
+    user_cache = Path(os.getenv("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
     chosen = os.getenv("NUMBA_CACHE_DIR")
     for root in [Path(chosen)] if chosen else [user_cache, Path(__file__).parent / "__pycache__"]:
         folder = root / "nearkin" / digest.hexdigest()[:20]
@@ -59,11 +62,35 @@ class _CacheImpl(caching.CompileResultCacheImpl):
     _locator_classes = (_Locator,)  # type: ignore[assignment]
 
 
+class _Files(caching.IndexDataCacheFile):
+    """A file named after each signature. With Numba's numbered files, two processes can pick one number."""
+
+    def _name(self, signature: Any) -> str:
+        return self._data_name(int(hashlib.sha256(str(signature).encode()).hexdigest()[:15], 16))
+
+    def save(self, signature: Any, data: Any) -> None:
+        self._save_data(self._name(signature), data)
+
+    def load(self, signature: Any) -> Any:
+        try:
+            return self._load_data(self._name(signature))
+        except (OSError, EOFError, pickle.UnpicklingError):
+            return None
+
+
 class _Cache(caching.FunctionCache):
     _impl_class = _CacheImpl
 
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file = _Files(self.cache_path, self._impl.filename_base, 0)
+
     def _index_key(self, signature: Any, _: Any) -> Any:
         return signature  # Numba's key pickles the closure, which differs in every process
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # a full disk must not fail a search
+            super().save_overload(signature, compiled)
 
 
 def with_cache(compiled: Any, function: Any) -> Any:

@@ -93,7 +93,7 @@ class Screened(ABC):
 
     def _nearest_to_one(self, query: Any, k: int) -> Nearest:
         """Each thread keeps its last job, since making one would take longer than a tree takes to do it."""
-        kept = self._kept.__dict__
+        kept: dict[Any, Any] = self._kept.__dict__
         if (ready := kept.get((k, query.dtype))) is None:
             queries, found = np.empty(query.shape), Nearest(np.empty((1, k)), np.empty((1, k), np.int64))
             asked = Asked(queries, queries, _NO_SCOPES, _NO_RADII, found.distances[0], found.rows[0])
