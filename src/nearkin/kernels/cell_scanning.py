@@ -8,9 +8,21 @@ from numpy.typing import NDArray
 
 from nearkin.kernels.codings import Cells, Coding, floats
 from nearkin.kernels.compiling import kernel, routine, step
+from nearkin.kernels.harvesting import (
+    BIAS_SHARES,
+    CEILINGS,
+    GAINS,
+    MARGINS,
+    OFFSETS,
+    TERMS,
+    TILE,
+    WIDTHS,
+    Crop,
+    harvest,
+)
 from nearkin.kernels.job import NODES, SCREENED, Job
 from nearkin.kernels.ordering import LANES, first_lanes, value_reaching
-from nearkin.kernels.shortlist import begin, finish, offer
+from nearkin.kernels.shortlist import begin, finish
 from nearkin.kernels.target import GUESTS, PANEL
 from nearkin.kernels.vector import (
     bit_count,
@@ -19,7 +31,6 @@ from nearkin.kernels.vector import (
     load,
     load_first,
     local_array,
-    lowest_bit,
     multiply_add,
     part,
     splat,
@@ -29,11 +40,7 @@ from nearkin.kernels.vector import (
 
 MOST_CELL_ROWS = 4096
 _MOST_PANELS = MOST_CELL_ROWS // PANEL + 2
-_TILE = GUESTS * PANEL
-_TERMS = 6 * GUESTS
-_GAINS, _OFFSETS, _WIDTHS, _BIAS_SHARES, _MARGINS, _CEILINGS = range(0, _TERMS, GUESTS)
 _FARTHEST = np.finfo(np.float32).max
-_ONE = np.uint64(1)
 
 
 class Visits(NamedTuple):
@@ -45,6 +52,7 @@ class Visits(NamedTuple):
     reaches: NDArray[np.float32]  # how far from each query a wanted row can be
     guests: NDArray[np.int32]  # (3, queries): those that visit a cell, their first panels, and both in order
     codes: NDArray[Any]  # (GUESTS, words)
+    crop: Crop
 
 
 @step
@@ -86,30 +94,6 @@ def _invite(cells: Cells, visits: Visits, cell: int, count: int, turn: int, grow
     return invited
 
 
-@routine
-def _harvest(cells: Cells, job: Job, panel: int, scores: Any, terms: Any, slots: Any) -> None:
-    """Offer the rows of a tile that were not ruled out."""
-    waiting = np.uint64(0)
-    for guest in range(GUESTS):
-        hit = load(scores, guest * PANEL, PANEL) <= terms[_CEILINGS + guest]
-        waiting |= np.uint64(hit != 0) << np.uint64(guest)
-    while waiting:
-        guest = lowest_bit(waiting)
-        waiting &= waiting - _ONE
-        lanes = load(scores, guest * PANEL, PANEL) <= terms[_CEILINGS + guest]
-        while lanes:
-            lane = lowest_bit(lanes) // LANES * LANES
-            lanes &= ~(first_lanes(LANES) << np.uint64(lane))
-            at, lowers = (
-                panel * PANEL + lane,
-                load(scores, guest * PANEL + lane, LANES) + terms[_OFFSETS + guest],
-            )
-            uppers = multiply_add(load(cells.steps, at, LANES), terms[_WIDTHS + guest], lowers)
-            uppers = multiply_add(abs(load(cells.biases, at, LANES)), terms[_BIAS_SHARES + guest], uppers)
-            offer(job, slots[guest], load(cells.rows, at, LANES), lowers, uppers + terms[_MARGINS + guest])
-        terms[_CEILINGS + guest] = job.lists.states[slots[guest]].limit - terms[_OFFSETS + guest]
-
-
 @cache
 def scanner(coding: Coding) -> Any:
     """The search kernel for a coding. It scans every `shares`-th cell, so that threads can split the rows."""
@@ -125,7 +109,7 @@ def scanner(coding: Coding) -> Any:
     def plan(cells: Cells, job: Job, visits: Visits, count: int, share: int, shares: int) -> None:
         """Measure the gaps. The nearest cell comes first, then a few more, so that limits are soon tight."""
         cell_count, stride, power = len(cells.centres), visits.points.shape[1], job.stored.gauge.power
-        tile = local_array(_TILE, np.float32)
+        tile = local_array(TILE, np.float32)
         for first in range(0, count, GUESTS):
             points = part(visits.points, first * stride, GUESTS * stride)
             for panel in range(len(cells.centre_panels)):
@@ -156,30 +140,32 @@ def scanner(coding: Coding) -> Any:
     def visit(cells: Cells, job: Job, visits: Visits, cell: int, first_guest: int, count: int) -> int:
         """Pass one tile of guests over a cell's panels."""
         starts, slots = local_array(GUESTS, np.int32), local_array(GUESTS, np.int64)
-        terms, scores = local_array(_TERMS, np.float32), local_array(_TILE, np.float32)
+        terms = local_array(TERMS, np.float32)
         stride, size = visits.points.shape[1], visits.codes.shape[1]
         centre, notes = part(cells.centres, cell * stride, stride), part(cells.notes, 3 * cell, 3)
         for guest in range(GUESTS):
-            starts[guest], terms[_GAINS + guest], terms[_CEILINGS + guest] = 0, 0, np.nan
+            starts[guest], terms[GAINS + guest], terms[CEILINGS + guest] = 0, 0, np.nan
         for guest in range(count):
             slot = slots[guest] = visits.guests[0, visits.guests[2, first_guest + guest]]
             point, codes = part(visits.points, slot * stride, stride), part(visits.codes, guest * size, size)
             starts[guest], gain, offset, width, bias_share, margin = code_guest(point, centre, notes, codes)
-            terms[_GAINS + guest], terms[_OFFSETS + guest], terms[_WIDTHS + guest] = gain, offset, width
-            terms[_BIAS_SHARES + guest], terms[_MARGINS + guest] = bias_share, margin
-            terms[_CEILINGS + guest] = job.lists.states[slot].limit - offset
+            terms[GAINS + guest], terms[OFFSETS + guest], terms[WIDTHS + guest] = gain, offset, width
+            terms[BIAS_SHARES + guest], terms[MARGINS + guest] = bias_share, margin
+            terms[CEILINGS + guest] = job.lists.states[slot].limit - offset
         first = cells.first_panels[cell] + visits.guests[1, visits.guests[2, first_guest]]
         stop, codes = cells.first_panels[cell + 1], part(visits.codes, 0, GUESTS * size)
+        tiles, panels, kept = visits.crop.tiles, visits.crop.panels, 0
         for panel in range(first, stop):
             scaled = numbers(cells.words, panel, codes, starts, job.stored.gauge.power)
             scaled *= load(cells.steps, panel * PANEL, PANEL)
             tile = multiply_add(
-                scaled, spread(terms, _GAINS, 1, PANEL), load(cells.biases, panel * PANEL, PANEL)
+                scaled, spread(terms, GAINS, 1, PANEL), load(cells.biases, panel * PANEL, PANEL)
             )
-            if tile <= spread(terms, _CEILINGS, 1, PANEL):
-                store(scores, 0, tile)
-                _harvest(cells, job, panel, scores, terms, slots)
-        for guest in range(count):
+            store(tiles, kept * TILE, tile)
+            panels[np.uint64(kept)] = panel
+            kept += (tile <= spread(terms, CEILINGS, 1, PANEL)) != 0
+        for guest in range(count if kept else 0):
+            harvest(cells, job, visits.crop, kept, terms, guest, slots[guest])
             visits.reaches[slots[guest]] = reach(job, slots[guest])
         return (stop - first) * PANEL * count
 

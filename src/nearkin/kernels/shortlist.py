@@ -197,6 +197,23 @@ def _admitted(job: Job, slot: int, rows: Any, lanes: Any) -> Any:
 
 
 @step
+def can_presume(job: Job, slot: int) -> bool:
+    """Whether the query has no limit yet, and any k + 1 rows would give it one."""
+    state, stored = job.lists.states[slot], job.stored
+    is_open = len(stored.allowed) == 0 and state.start == 0 and state.stop == stored.ruler.height
+    is_short = 0 < job.lists.k <= LANES - (state.excluded >= 0)
+    return state.limit == _INFINITY and is_short and is_open and stored.gauge.bounded_above
+
+
+@step
+def presume(job: Job, slot: int, uppers: Any) -> None:
+    """Set the limit from the ordered upper bounds of different rows, all of which will be offered."""
+    state, ordered = job.lists.states[slot], local_array(LANES, np.float32)
+    store(ordered, 0, uppers)
+    state.limit = _limit_for(job.stored.gauge, state, np.float64(ordered[job.lists.k - (state.excluded < 0)]))
+
+
+@step
 def offer(job: Job, slot: int, rows: Any, lowers: Any, uppers: Any) -> None:
     """Consider a vector of rows. A lane whose lower bound is NaN is empty."""
     stored, asked, lists = job.stored, job.asked, job.lists

@@ -13,6 +13,7 @@ from nearkin.kernels.cell_building import MOST_CLUSTERS, cell_coder, cluster
 from nearkin.kernels.cell_scanning import MOST_CELL_ROWS, Visits, scanner
 from nearkin.kernels.codings import Cells, Coding
 from nearkin.kernels.compiling import bound
+from nearkin.kernels.harvesting import Crop
 from nearkin.kernels.job import MEASURED, SCREENED, Job
 from nearkin.kernels.ordering import LANES
 from nearkin.kernels.target import GUESTS, PANEL
@@ -177,6 +178,12 @@ class CellScan(Screened):
             reaches=np.empty(slots, np.float32),
             guests=np.empty((3, slots + 1), np.int32),
             codes=aligned((GUESTS, _whole(stride, coding.columns_per_word)), coding.word, 0),
+            crop=Crop(
+                aligned((MOST_CELL_ROWS // PANEL + 1, GUESTS, PANEL), np.float32),
+                np.empty(MOST_CELL_ROWS // PANEL + 1, np.int64),
+                np.empty((MOST_CELL_ROWS // LANES + 1, 2), np.int64),
+                *(np.empty(MOST_CELL_ROWS + LANES, kind) for kind in (np.int32, np.float32, np.float32)),
+            ),
         )
 
     def _call(self, job: Job, scratch: Visits, share: int, shares: int) -> Callable[[], None]:

@@ -1,0 +1,80 @@
+"""Passing the rows that a cell's tiles did not rule out to the shortlists, in full vectors."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.kernels.codings import Cells
+from nearkin.kernels.compiling import routine, step
+from nearkin.kernels.job import Job
+from nearkin.kernels.ordering import LANES, lowest_of_both
+from nearkin.kernels.shortlist import can_presume, offer, presume
+from nearkin.kernels.target import GUESTS, PANEL
+from nearkin.kernels.vector import bit_count, compress, load, maximum, minimum, multiply_add, splat, store
+
+TILE = GUESTS * PANEL
+TERMS = 6 * GUESTS
+GAINS, OFFSETS, WIDTHS, BIAS_SHARES, MARGINS, CEILINGS = range(0, TERMS, GUESTS)  # see `codings`
+_ALL_LANES = np.uint64((1 << LANES) - 1)
+_INFINITY = np.float32(np.inf)
+
+
+class Crop(NamedTuple):
+    """The tiles of one visit to a cell in which some row may be wanted, and room to sift them."""
+
+    tiles: NDArray[np.float32]  # (tiles, GUESTS, PANEL): lower bounds, less each guest's offset
+    panels: NDArray[np.int64]  # whose rows each tile holds
+    hits: NDArray[np.int64]  # (vectors, 2): where a promising vector lies in `tiles`, and among the rows
+    rows: NDArray[np.int32]
+    lowers: NDArray[np.float32]
+    uppers: NDArray[np.float32]
+
+
+@step
+def _uppers(cells: Cells, terms: Any, guest: int, lowers: Any, at: int) -> Any:
+    uppers = multiply_add(
+        load(cells.steps, at, LANES), terms[WIDTHS + guest], lowers + terms[MARGINS + guest]
+    )
+    return multiply_add(abs(load(cells.biases, at, LANES)), terms[BIAS_SHARES + guest], uppers)
+
+
+@step
+def _lowest_uppers(cells: Cells, crop: Crop, count: int, terms: Any, guest: int) -> Any:
+    """Upper bounds of different rows, in order and nearly the lowest, from minima over strided groups."""
+    a = b = c = d = splat(_INFINITY, LANES)
+    for tile in range(count):
+        for lane in range(0, PANEL, LANES):
+            lowers = load(crop.tiles, tile * TILE + guest * PANEL + lane, LANES) + terms[OFFSETS + guest]
+            uppers = _uppers(cells, terms, guest, lowers, crop.panels[np.uint64(tile)] * PANEL + lane)
+            a, b, c, d = b, c, d, minimum(uppers, a)
+    lowest = splat(_INFINITY, LANES)
+    for minima in a, b, c, d:
+        lowest = lowest_of_both(lowest, maximum(minima, 0), _ALL_LANES)
+    return lowest
+
+
+@routine
+def harvest(cells: Cells, job: Job, crop: Crop, count: int, terms: Any, guest: int, slot: int) -> None:
+    """Offer a guest's rows from the first `count` tiles."""
+    if can_presume(job, slot):
+        presume(job, slot, _lowest_uppers(cells, crop, count, terms, guest))
+    offset, hits, found, sifted = terms[OFFSETS + guest], crop.hits, 0, 0
+    ceiling = job.lists.states[slot].limit - offset
+    for tile in range(count):
+        first_row = crop.panels[np.uint64(tile)] * PANEL
+        for lane in range(0, PANEL, LANES):
+            at = tile * TILE + guest * PANEL + lane
+            hits[np.uint64(found), 0], hits[np.uint64(found), 1] = at, first_row + lane
+            found += (load(crop.tiles, at, LANES) <= ceiling) != 0
+    for hit in range(np.uint64(found)):
+        scores, at = load(crop.tiles, hits[hit, 0], LANES), hits[hit, 1]
+        lanes, lowers = scores <= ceiling, scores + offset
+        store(crop.rows, sifted, compress(load(cells.rows, at, LANES), lanes))
+        store(crop.lowers, sifted, compress(lowers, lanes))
+        store(crop.uppers, sifted, compress(_uppers(cells, terms, guest, lowers, at), lanes))
+        sifted += bit_count(lanes)
+    store(crop.lowers, sifted, splat(np.float32(np.nan), LANES))
+    for first in range(0, sifted, LANES):
+        rows, uppers = load(crop.rows, first, LANES), load(crop.uppers, first, LANES)
+        offer(job, slot, rows, load(crop.lowers, first, LANES), uppers)
