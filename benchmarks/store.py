@@ -1,6 +1,6 @@
 """What `Index` adds to the engine: the cost of a call, of edits, of filters and of its file.
 
-    python benchmarks/store.py [calls] [edits] [filters] [file]
+python benchmarks/store.py [calls] [edits] [filters] [file]
 """
 
 import argparse
@@ -38,7 +38,13 @@ def calls() -> None:
     for name, ids in ("row numbers", None), ("text ids", names(1000)):
         index = nearkin.Index(rows, ids=ids, algorithm="kd_tree")
         np.testing.assert_array_equal(index.search(queries[0])[0], searcher.nearest(queries[0], 10)[0])
-        pairs = [(per_call(partial(searcher.nearest, k=10), queries), per_call(partial(index.search, k=10), queries)) for _ in range(3)]
+        pairs = [
+            (
+                per_call(partial(searcher.nearest, k=10), queries),
+                per_call(partial(index.search, k=10), queries),
+            )
+            for _ in range(3)
+        ]
         engine, seconds = np.min(pairs, axis=0)
         print_row(name, duration(seconds), f"{(seconds - engine) * 1e6:.1f} µs")
 
@@ -51,7 +57,11 @@ def edits() -> None:
         index = nearkin.Index(vectors(count, 32), ids=ids[:count], metadata={"size": np.arange(count)})
         add, times = partial(index.add, metadata={"size": 1}), []
         add(more[0], ids[0])  # the first edit makes the table of ids
-        for edit, arguments in (add, zip(more, ids[count:], strict=True)), (add, zip(more, ids, strict=False)), (index.remove, zip(ids[:2000])):
+        for edit, arguments in (
+            (add, zip(more, ids[count:], strict=True)),
+            (add, zip(more, ids, strict=False)),
+            (index.remove, zip(ids[:2000])),
+        ):
             start = time.perf_counter()
             for argument in arguments:
                 edit(*argument)
@@ -65,9 +75,18 @@ def filters() -> None:
     rows, queries = vectors(200_000, 64), vectors(500, 64)
     tags = np.random.default_rng(0).integers(0, 1000, len(rows))
     index = nearkin.Index(rows, metadata={"tag": tags}, algorithm="brute")
-    print_header("200,000 x 64; rows that pass", "500 queries", "An index of only those", "One query", "One query, new filter")
+    print_header(
+        "200,000 x 64; rows that pass",
+        "500 queries",
+        "An index of only those",
+        "One query",
+        "One query, new filter",
+    )
     for passing in 1000, 500, 100, 10, 1:
-        search, only = partial(index.search, where={"tag": {"<": passing}}), nearkin.Index(rows[tags < passing], ids=np.flatnonzero(tags < passing))
+        search, only = (
+            partial(index.search, where={"tag": {"<": passing}}),
+            nearkin.Index(rows[tags < passing], ids=np.flatnonzero(tags < passing)),
+        )
         np.testing.assert_equal(search(queries), only.search(queries))
         times = [best_seconds(partial(each, queries), 0.2)[0] for each in (search, only.search)]
         times.append(per_call(search, queries[:20]))

@@ -7,6 +7,7 @@ Times are for fitting and then searching. scikit-learn gets every core and the b
 
 import argparse
 import os
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -25,12 +26,18 @@ BRUTE, TREE = {"algorithm": "brute"}, {"algorithm": "ball_tree"}
 Case = tuple[str, Any, list[Any]]
 
 
-def searching(name: str, rows: Any, queries: Any, peers: tuple[Any, ...] = (BRUTE,), k: int = 10, **options: Any) -> Case:
+def searching(
+    name: str, rows: Any, queries: Any, peers: tuple[Any, ...] = (BRUTE,), k: int = 10, **options: Any
+) -> Case:
     def search(library: Any, **more: Any) -> Any:
         return library.NearestNeighbors(**{**options, **more}).fit(rows).kneighbors(queries, k)[0]
 
     n_jobs = None if callable(options["metric"]) else THREADS
-    return name, partial(search, nearkin), [partial(search, sklearn.neighbors, n_jobs=n_jobs, **peer) for peer in peers]
+    return (
+        name,
+        partial(search, nearkin),
+        [partial(search, sklearn.neighbors, n_jobs=n_jobs, **peer) for peer in peers],
+    )
 
 
 def tfidf(count: int, words: tuple[int, int], skipped: int = 0, empty: float = 0) -> Any:
@@ -46,12 +53,18 @@ def tfidf(count: int, words: tuple[int, int], skipped: int = 0, empty: float = 0
 def sparse_cases() -> Iterator[Case]:
     for name, rows, metrics in [
         ("articles", tfidf(51_000, (20, 220)), ["cosine", "euclidean"]),
-        ("articles without stop words, 3% empty", tfidf(51_000, (10, 120), 300, 0.03), ["cosine", "euclidean"]),
+        (
+            "articles without stop words, 3% empty",
+            tfidf(51_000, (10, 120), 300, 0.03),
+            ["cosine", "euclidean"],
+        ),
         ("titles without stop words", tfidf(51_000, (1, 9), 300), ["cosine", "euclidean", "manhattan"]),
     ]:
         for metric in metrics:
             count = 200 if metric == "manhattan" else 1000
-            yield searching(f"50,000 {name}, {metric}, {count:,} queries", rows[1000:], rows[:count], metric=metric)
+            yield searching(
+                f"50,000 {name}, {metric}, {count:,} queries", rows[1000:], rows[:count], metric=metric
+            )
 
 
 def metric_cases() -> Iterator[Case]:
@@ -63,11 +76,15 @@ def metric_cases() -> Iterator[Case]:
             yield searching(f"{metric}, {title}", rows, queries, peers[: 1 + (width < 16)], metric=metric)
         if width > 3:
             yield searching(f"correlation, {title}", rows, queries, metric="correlation")
-            yield searching(f"jaccard, {title}", rows > 1, queries > 1, peers[: 1 + (width < 16)], metric="jaccard")
+            yield searching(
+                f"jaccard, {title}", rows > 1, queries > 1, peers[: 1 + (width < 16)], metric="jaccard"
+            )
             gaps = [np.where(part < 0.3, np.nan, part) for part in (rows, queries)]
             yield searching(f"nan_euclidean, {title}", *gaps, metric="nan_euclidean")
     for p in 0.3, 0.5:
-        yield searching(f"minkowski, p={p}, 5,000 x 30", rows[:, :30], queries[:, :30], metric="minkowski", p=p)
+        yield searching(
+            f"minkowski, p={p}, 5,000 x 30", rows[:, :30], queries[:, :30], metric="minkowski", p=p
+        )
     for algorithm in "auto", "ball_tree":
         name = f"a function, algorithm={algorithm!r}, 2,000 x 3, 100 queries"
         yield searching(name, rows[:2000, :3], queries[:100, :3], ({},), metric=_gap, algorithm=algorithm)
@@ -81,7 +98,9 @@ def imputing_cases() -> Iterator[Case]:
     rng = np.random.default_rng(0)
     for height, width, share in (300, 10, 0.1), (8000, 8, 0.25), (3000, 500, 0.001), (1000, 200, 0.8):
         rows = np.where(rng.random((height, width)) < share, np.nan, rng.normal(size=(height, width)))
-        ours, theirs = (partial(library.KNNImputer().fit_transform, rows) for library in (nearkin, sklearn.impute))
+        ours, theirs = (
+            partial(library.KNNImputer().fit_transform, rows) for library in (nearkin, sklearn.impute)
+        )
         yield f"{height:,} x {width}, {share:.1%} missing", ours, [theirs]
 
 
@@ -89,6 +108,7 @@ PARTS = {"sparse": sparse_cases, "metrics": metric_cases, "imputing": imputing_c
 
 
 def main() -> None:
+    warnings.simplefilter("ignore")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     for part in parser.parse_args().parts or PARTS:

@@ -1,4 +1,4 @@
-"""Holding a Searcher to the oracle. Run as a script, it makes a compact pass over some kernel families."""
+"""Holding a Searcher to the oracle."""
 
 import naive
 import numpy as np
@@ -83,7 +83,7 @@ def documents(count, width=300, seed=0, signed=False):
 
 
 def compact_pass(families):
-    """Returns the answers, which must be the same bits on every CPU."""
+    """One small check of each named kernel family. Returns the answers, which no CPU may change."""
     answers, some = {}, [scopes(1100, 13)[name] for name in ("all", "everything")]
     for family in families:
         metric, algorithm = {
@@ -103,12 +103,3 @@ def compact_pass(families):
         )
         answers[family] = check(rows[13:], rows[:13], metric, (3, 40), some, [algorithm])
     return answers
-
-
-if __name__ == "__main__":
-    import pickle
-    import sys
-
-    from nearkin.kernels.target import TARGET
-
-    pickle.dump((TARGET.name, compact_pass(sys.argv[1:])), sys.stdout.buffer)

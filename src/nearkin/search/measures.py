@@ -194,6 +194,21 @@ def terms_of(columns: NDArray[Any], used: NDArray[Any]) -> NDArray[np.int64]:
     return np.where(used.take(places, mode="clip") == columns, places, -1)
 
 
+class FractionalPowers(Measure):
+    """Minkowski below p = 1. NumPy raises a whole array to a power much faster than a kernel could."""
+
+    def __init__(self, rows: Any, metric: Metric) -> None:
+        super().__init__(rows, metric, 3e-9)
+        self._columns, self._p = np.ascontiguousarray(self.prepare(rows).T), metric.p
+
+    def block(self, queries: Any, first: int, stop: int) -> NDArray[np.float64]:
+        total, gaps = np.zeros((2, len(queries), stop - first))
+        for column, values in zip(self._columns[:, first:stop], queries.T, strict=True):
+            np.subtract(column, values[:, None], gaps)
+            total += np.power(np.abs(gaps, gaps), self._p, gaps)
+        return total ** (1 / self._p)
+
+
 class BySciPy(Measure):
     def __init__(self, rows: Any, metric: Metric) -> None:
         from scipy.spatial.distance import cdist

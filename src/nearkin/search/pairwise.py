@@ -163,8 +163,10 @@ def _builder(rows: Any, metric: Metric, algorithm: str) -> Callable[[], Structur
         return lambda: Correlation(rows, metric, algorithm)
     formula = {"canberra": rare_metrics.CANBERRA, "braycurtis": rare_metrics.BRAY_CURTIS}.get(name)
     formula = rare_metrics.ROOTS if (name, metric.p) == ("minkowski", 0.5) else formula
-    if formula is None or not is_plain:
+    if not is_plain:
         return lambda: Pairwise(measures.BySciPy(rows, metric))
+    if formula is None:
+        return lambda: Pairwise(measures.FractionalPowers(rows, metric))
     if algorithm != "brute" and Boxes.pay_for(*rows.shape):
         return lambda: Boxes(rows, metric, formula)
     return lambda: Pairwise(measures.ByFormula(rows, metric, formula))
