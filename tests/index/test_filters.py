@@ -65,6 +65,7 @@ FILTERS = [
     ({"score": {"<=": 0.3}, "public": False}, [4]),
     ({"public": True}, [0, 3]),
     ({"seen": date(2024, 1, 1)}, [0]),
+    ({"seen": ["20240101", "2024-03-31T14:00+02:00", None]}, [0, 1, 2]),
     ({"seen": {">": "2024-03-31", "<": np.datetime64("2025")}}, [1]),
     ({"seen": datetime(2024, 3, 31, 14, tzinfo=timezone(timedelta(hours=2)))}, [1]),
 ]

@@ -162,6 +162,7 @@ def sparse_vectors(**changes):
         ("next_id", "a"),
         ("algorithm", "os.system"),
         ("metric.name", "eval"),
+        ("metric.name", "precomputed"),
         ("metric.params", {"w": np.ones(5)}),
         ("columns.word.values", np.full(40, 99, np.int32)),
         ("columns.word.present", np.ones(3, bool)),

@@ -48,7 +48,8 @@ from search.checking import compact_pass
 with event.install_recorder("numba:run_pass") as passes:
     answers = compact_pass({families!r})
 cached = {{path.name: path.stat().st_mtime_ns for path in _cache_folder().iterdir()}}
-pickle.dump((answers, {{"target": TARGET.name, "passes": len(passes.buffer), "cached": cached}}), sys.stdout.buffer)
+seen = {{"target": TARGET.name, "passes": len(passes.buffer), "cached": cached}}
+pickle.dump((answers, seen), sys.stdout.buffer)
 """
     answers, seen = pickle.loads(run(code, **environment))
     for family, expected in compact_pass(families).items():

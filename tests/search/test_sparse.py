@@ -82,3 +82,9 @@ def test_nothing_is_allocated_by_the_column(metric):
 def test_a_metric_that_needs_dense_rows_says_so():
     with pytest.raises(ValueError, match="correlation needs dense rows"):
         Searcher(documents(10), resolve_metric("correlation"))
+
+
+def test_an_entry_outside_the_columns_is_refused():
+    wrong = sparse.csr_array(([1.0], [300], [0, 1]), (1, 300))
+    with pytest.raises(ValueError, match="outside its 300 columns"):
+        Searcher(documents(100), resolve_metric("cosine")).nearest(wrong, 1)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import cache
+from itertools import compress
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -108,17 +110,18 @@ def _of_array(column: NDArray[Any], title: str) -> Cells:
 
 def _of_objects(column: Sequence[Any], title: str) -> Cells:
     types = set(map(type, column))
+    # pandas.NA has no truth value, so it is known by its type, as None is.
+    blank_types = {each for each in types if each.__name__ in ("NoneType", "NAType")}
+    if unknown := set(map(_kind_of_type, types - blank_types)) - set(KINDS_OF_DTYPES.values()):
+        raise TypeError(f"{title} holds {min(unknown)}; it may hold text, numbers, Booleans or times")
     values, present = column, np.ones(len(column), bool)
     if not types <= {str, int, bool}:
-        # pandas.NA has no truth value, and NaN and NaT differ from themselves.
-        present[:] = [v is not None and type(v).__name__ != "NAType" and np.all(v == v) for v in column]
-        values = [value for value, is_present in zip(column, present.tolist(), strict=True) if is_present]
+        present[:] = [type(value) not in blank_types and value == value for value in column]
+        values = list(compress(column, present.tolist()))
         types = set(map(type, values))
-    kinds = {_kind_of_type(each) for each in types}
+    kinds = set(map(_kind_of_type, types))
     if not kinds:
         return Cells.blank(len(column))
-    if unknown := kinds - set(KINDS_OF_DTYPES.values()):
-        raise TypeError(f"{title} holds {min(unknown)}; it may hold text, numbers, Booleans or times")
     if len(kinds) > 1:
         raise TypeError(f"{title} mixes {' and '.join(sorted(kinds))}")
     if kinds == {TEXT}:
@@ -136,12 +139,13 @@ def _of_objects(column: Sequence[Any], title: str) -> Cells:
             raise ValueError(
                 f"{title} has an integer that does not fit 64 signed bits; give it as text"
             ) from None
-    check_exact_as_floats([value for value in values if isinstance(value, Integral)], title)
-    return Cells(
-        NUMBERS, np.array([float(str(v) if isinstance(v, np.floating) else v) for v in values]), present
-    )
+    if types != {float}:
+        check_exact_as_floats([value for value in values if isinstance(value, int | np.integer)], title)
+        values = [float(str(value)) if isinstance(value, np.floating) else value for value in values]
+    return Cells(NUMBERS, np.array(values, np.float64), present)
 
 
+@cache
 def _kind_of_type(value_type: type) -> str:
     known = (kind for types, kind in _KINDS_OF_TYPES.items() if issubclass(value_type, types))
     return next(known, f"values of type {value_type.__name__}")

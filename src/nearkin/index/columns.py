@@ -1,5 +1,6 @@
 """A stored column of metadata."""
 
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,18 +20,16 @@ class Words:
 
     @property
     def codes(self) -> dict[str, int]:
-        """Made on first use, because nobody filters on a column of whole passages."""
+        """Made on first use, so that loading is quick, and again if an edit was interrupted."""
         if self._codes is None or len(self._codes) != len(self.words):
             self._codes = {word: code for code, word in enumerate(self.words)}
         return self._codes
 
     def encode(self, values: list[str]) -> NDArray[np.int32]:
         codes = self.codes
-        new = {word: None for word in values if word not in codes}
-        first = len(self.words)
-        codes.update(zip(new, range(first, first + len(new)), strict=True))
-        self.words.extend(new)
-        return np.fromiter(map(codes.__getitem__, values), np.int32, len(values))
+        encoded = np.array([codes.setdefault(word, len(codes)) for word in values], np.int32)
+        self.words += list(islice(reversed(codes), len(codes) - len(self.words)))[::-1]
+        return encoded
 
 
 class Column(NamedTuple):

@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.index.cells import BLANK, NUMBERS, TEXT, TIME, TIMES, Cells, cells_of
+from nearkin.index.cells import BLANK, NUMBERS, TEXT, TIMES, Cells, cells_of
 from nearkin.index.columns import Column
 
 _BOUNDS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -64,7 +65,7 @@ def _comparable(operands: Any, column: Column, title: str) -> Cells:
     cells = cells_of(operands, title)
     if (cells.kind, column.kind) == (TEXT, TIMES):
         try:
-            return Cells(TIMES, cells.values.astype(TIME), cells.present)
+            return cells_of(list(map(datetime.fromisoformat, cells.values)), title).spread(cells.present)
         except ValueError:
             raise ValueError(
                 f"{title} needs a time, or text such as '2024-03-31' or '2024-03-31T12:00'"

@@ -72,16 +72,15 @@ class Index:
         return self._contents.compacted(), self.n_jobs
 
     def __setstate__(self, state: tuple[Contents, int | None]) -> None:
-        self._contents, self.n_jobs = state
+        self._contents, n_jobs = state
+        self.n_jobs = None if n_jobs is None else operator.index(n_jobs)
         self._finder: Finder | None = None
         self._locks: dict[int, threading.Lock] = {}
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> "Index":
         index = object.__new__(cls)
-        index.__setstate__(
-            (contents_from(state), None if state["n_jobs"] is None else operator.index(state["n_jobs"]))
-        )
+        index.__setstate__((contents_from(state), state["n_jobs"]))
         return index
 
     def save(self, path: str | os.PathLike[str]) -> None:

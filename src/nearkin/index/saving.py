@@ -49,6 +49,8 @@ def contents_from(state: dict[str, Any]) -> Contents:
         raise ValueError("its ids are malformed")
     columns = {name: Column.from_state(column, len(ids)) for name, column in state["columns"].items()}
     metric = resolve_metric(state["metric"]["name"], state["metric"]["p"], state["metric"]["params"])
+    if metric.name == "precomputed":
+        raise ValueError("an index cannot hold precomputed distances")
     algorithm, saved = state["algorithm"], state["vectors"]
     if isinstance(saved, dict):
         check_distinct(ids)

@@ -144,6 +144,10 @@ def untuned_structure(rows: Any, metric: Metric, algorithm: str = "auto") -> Str
 def _builder(rows: Any, metric: Metric, algorithm: str) -> Callable[[], Structure]:
     name, is_plain = metric.name, not metric.params
     if name == "precomputed":
+        if rows.shape[0] != rows.shape[1]:
+            raise ValueError(
+                f"precomputed distances between the stored rows must be square, not {rows.shape}"
+            )
         return lambda: Precomputed(rows.shape[0])
     if metric.function is not None:
         # Only the user can know that a function obeys the triangle inequality; naming a ball tree says so.

@@ -64,6 +64,9 @@ class InvertedIndex(Exhaustive):
         count, columns = matrix.shape[0], np.int32 if self._width < 2**31 else np.int64
         parts = (matrix.indptr, np.int64), (matrix.indices, columns), (matrix.data, np.float64)
         offsets, indices, values = (np.require(part, dtype, ["C", "W", "A"]) for part, dtype in parts)
+        # SciPy does not check this when a matrix is made from its three arrays.
+        if len(indices) and (indices.min() < 0 or indices.max() >= self._width):
+            raise ValueError(f"a sparse matrix has an entry outside its {self._width} columns")
         rows = Rows(
             offsets, indices, values, np.empty(len(values), np.float32), np.empty(count), np.empty(count)
         )
