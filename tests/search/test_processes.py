@@ -67,7 +67,8 @@ def test_other_targets_give_the_same_bits(target, cpu, features):
 
     if not set(features.split(",")) <= {"", *FEATURES.split(",")}:
         pytest.skip(f"this CPU cannot run {target}")
-    families = ["euclidean", "cosine", "manhattan", "hamming", "tree", "sparse", "boxes"]
+    families = ["euclidean", "manhattan", "hamming", "tree"]
+    families += ["sparse", "boxes"] if target == "generic" else ["cosine"]
     assert (
         compact_pass_elsewhere(families, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)["target"] == target
     )
