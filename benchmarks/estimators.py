@@ -231,7 +231,8 @@ def metrics(_: Path | None) -> Iterator[Job]:
         *((f"sparse {name}", thin, {"metric": name}) for name in ("euclidean", "manhattan")),
     ]:
         work = whole(partial(distances, *rows, options))
-        yield Job(f"Metric: {name}", 1, "NearestNeighbors", work, (THREADED, BRUTE))
+        # The first setting gives the reference, and with threads scikit-learn gets Mahalanobis wrong.
+        yield Job(f"Metric: {name}", 1, "NearestNeighbors", work, (BRUTE, THREADED))
 
 
 def others(_: Path | None) -> Iterator[Job]:

@@ -71,10 +71,10 @@ def pytest_runtest_logstart():
 def pytest_runtest_logreport(report):
     if report.when == "call" or not report.passed:
         outcome = "wording" if report.passed and current.get("other_words") else report.outcome
-        cases[report.nodeid.partition("::")[2]] = {
+        cases[f"{report.location[0]}::{report.head_line}"] = {
             "outcome": outcome,
             "reached": current.get("reached", False),
-            "error": report.longreprtext.strip()[-300:],
+            "error": report.longreprtext,
         }
 
 

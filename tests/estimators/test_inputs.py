@@ -119,9 +119,17 @@ def test_bad_queries(queries, message, ties):
         {"class_weight": {0: -1}},
         {"class_weight": {"0": 2}},
         {"feature_weights": [1, -1]},
+        {"feature_weights": {"c": 2}},
     ],
     ids=str,
 )
 def test_a_bad_parameter_is_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         KNeighborsClassifier(**options).fit(X, [0, 1, 0])
+
+
+@pytest.mark.parametrize("weights", [[1, 3], {"b": 3}, pd.Series({"b": 3, "a": 1}), pd.Series([1, 3])])
+@pytest.mark.parametrize("kind", [KNeighborsRegressor, nearkin.KNeighborsRegressorCV])
+def test_feature_weights_go_by_name_where_they_have_names(kind, weights):
+    model = kind(1, feature_weights=weights).fit(pd.DataFrame(COLUMNS), [1, 2, 3])
+    assert model.kneighbors()[0].ravel().tolist() == [5, 5, 5]

@@ -193,3 +193,14 @@ def test_fitting_on_a_tree_keeps_its_metric_unless_told_another():
     for options, name, distance in ({}, "manhattan", 7), ({"metric": "euclidean"}, "euclidean", 5):
         model = nearkin.NearestNeighbors(**options).fit(tree)
         assert (model.effective_metric_, model.kneighbors([[0, 0]], 1)[0]) == (name, distance)
+
+
+@pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
+def test_leaving_out_a_repeated_row_equals_a_fit_without_it(kind):
+    rng = np.random.default_rng(0)
+    X, y, weights = rng.integers(0, 2, (40, 2)), rng.integers(0, 2, 40), rng.integers(1, 3, 40)
+    method = "predict_proba" if kind is KNeighborsClassifier else "predict"
+    left_out = getattr(kind(12, ties="share").fit(X, y, weights), method)(None)
+    for row, others in enumerate(~np.eye(40, dtype=bool)):
+        model = kind(12, ties="share").fit(X[others], y[others], weights[others])
+        assert_allclose(left_out[row], getattr(model, method)(X[[row]])[0])

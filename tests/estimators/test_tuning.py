@@ -213,3 +213,27 @@ def test_bad_grids(options, message):
 def test_groups_are_never_ignored():
     with pytest.raises(ValueError, match="groups"):
         nearkin.KNeighborsRegressorCV().fit(*numbers(), groups=np.arange(120) % 3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_scoring_function_gets_the_users_frame():
+    X, y = numbers()
+    frame = pd.DataFrame(X, columns=list("abcd"))
+
+    def scoring(model, X, y):
+        return -np.average(abs(model.predict(X) - y), weights=abs(X["b"])) - model.predict(X[:3]).sum()
+
+    theirs = model_selection.GridSearchCV(neighbors.KNeighborsRegressor(), GRID, cv=3, scoring=scoring)
+    ours = nearkin.KNeighborsRegressorCV(**GRID, cv=3, scoring=scoring)
+    assert_same_search(ours.fit(frame, y), theirs.fit(frame, y))
+    assert ours.score(frame, y) == pytest.approx(theirs.score(frame, y))
+
+
+@pytest.mark.parametrize("scaling", ["standard", "minmax", "robust"])
+def test_sparse_rows_are_scaled_as_dense_ones(scaling):
+    X, y = numbers()
+    X = np.maximum(X, -1) + 1
+    dense, thin = (
+        nearkin.KNeighborsRegressorCV(scaling=scaling).fit(rows, y) for rows in (X, sparse.csr_array(X))
+    )
+    assert_allclose(thin.cv_results_["mean_test_score"], dense.cv_results_["mean_test_score"])

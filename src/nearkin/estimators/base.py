@@ -11,10 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators.columns import Column
 from nearkin.estimators.geometry import TREES, effective_metric, make_searcher
-from nearkin.estimators.inputs import checked_rows
+from nearkin.estimators.inputs import checked_rows, feature_weights_of
 from nearkin.estimators.parameters import check_parameters, is_whole
 from nearkin.estimators.precomputed import check_distances, check_graph_format, check_links
 from nearkin.search import EVERY_ROW, Nearest, Scope, Searcher, Within
+from nearkin.search.contract import Order
 from nearkin.voting import per_query
 
 NO_WEIGHT = "Every sample_weight is zero; at least one row needs a weight above zero"
@@ -54,12 +55,18 @@ class Stored(NamedTuple):
         return Scope(self.allowed.values) if self.allowed and self.n_removed else EVERY_ROW
 
 
+class Repeats(NamedTuple):
+    firsts: NDArray[np.intp]  # the distinct queries
+    copies: NDArray[np.intp]  # for each query, its place among those
+
+
 class Searched(NamedTuple):
     """Checked queries with their nearest rows. In place of X, it spares a search for that many or fewer."""
 
     queries: Any
     scope: Scope
-    found: Nearest
+    repeats: Repeats | None
+    found: Nearest  # of the distinct queries
 
 
 class HoldsRows:
@@ -123,7 +130,9 @@ class NeighborsBase(HoldsRows, BaseEstimator):
                 )
             else:
                 leaves = None if self.leaf_size == _DEFAULT_LEAF_SIZE else self.leaf_size
-                searcher = make_searcher(rows, metric, params, self.feature_weights, self.algorithm, leaves)
+                searcher = make_searcher(
+                    rows, metric, params, feature_weights_of(self), self.algorithm, leaves
+                )
             stored = Stored(searcher).grown(searcher, len(searcher), weights)
             self.effective_metric_, self.effective_metric_params_ = metric, params
         self._stored, self.n_samples_fit_ = stored, len(stored.searcher)
@@ -261,11 +270,7 @@ class RadiusNeighborsMixin(NeighborsBase):
         """
         if sort_results and not return_distance:
             raise ValueError("sort_results=True needs return_distance=True")
-        found = self._within(X, radius)
-        if not sort_results:
-            graph = self._graph(found, "distance")
-            graph.sort_indices()
-            found = Within(graph.data, graph.indices.astype(np.intp, copy=False), found.offsets)
+        found = self._within(X, radius, "distance" if sort_results else "row")
         rows = per_query(found.rows, found.offsets)
         return (per_query(found.distances, found.offsets), rows) if return_distance else rows
 
@@ -288,9 +293,9 @@ class RadiusNeighborsMixin(NeighborsBase):
         graph : CSR of shape (n_queries, n_samples_fit_)
         """
         check_parameters({"mode": mode})
-        return self._graph(self._within(X, radius), mode)
+        return self._graph(self._within(X, radius, "distance"), mode)
 
-    def _within(self, X: Any, radius: Any) -> Within:
+    def _within(self, X: Any, radius: Any, order: Order) -> Within:
         queries, scope = self._queries(X)
         radius = self.radius if radius is None else radius
-        return self._stored.searcher.within(queries, radius, scope=scope, n_jobs=self.n_jobs)
+        return self._stored.searcher.within(queries, radius, scope, self.n_jobs, order)

@@ -128,6 +128,9 @@ class Classifier(MultiOutputMixin, ClassifierMixin, NeighborsBase):
         """Further fitted attributes, worked out before anything is changed."""
         return {}
 
+    def _target_columns(self) -> list[NDArray[Any]]:
+        return [output.labels[:] for output in self._outputs]
+
     def _one_or_all(self, parts: list[Any]) -> Any:
         return parts if len(parts) > 1 else parts[0]
 

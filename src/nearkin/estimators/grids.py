@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
-from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
+from sklearn.utils import _safe_indexing  # public, despite its name
 
 from nearkin.estimators.base import Searched
 from nearkin.estimators.parameters import check_parameters
@@ -62,19 +63,19 @@ def scaler_for(scaling: str | None, rows: Any) -> Any:
     """A scaler fitted to the rows, or None. Sparse rows are not centred, which would fill them in."""
     if scaling in ("none", None):
         return None
-    if scaling == "minmax":
-        return MinMaxScaler().fit(rows)
     dense = not issparse(rows)
-    return (
-        StandardScaler(with_mean=dense) if scaling == "standard" else RobustScaler(with_centering=dense)
-    ).fit(rows)
+    if scaling == "standard":
+        scaler = StandardScaler(with_mean=dense)
+    elif scaling == "robust":
+        scaler = RobustScaler(with_centering=dense)
+    else:
+        scaler = MinMaxScaler() if dense else MaxAbsScaler()
+    return scaler.set_output(transform="default").fit(rows)
 
 
 def scaled(scaler: Any, rows: Any) -> Any:
-    if scaler is None or rows is None:
-        return rows
-    result = scaler.transform(rows)
-    return result if issparse(result) else np.asarray(result)  # whatever `transform_output` is set to
+    rows = np.asarray(rows) if hasattr(rows, "columns") else rows
+    return rows if scaler is None or rows is None else scaler.transform(rows)
 
 
 class Part(NamedTuple):
@@ -122,6 +123,7 @@ class Trial(NamedTuple):
     grid: Grid
     whole: Part
     scorer: Scorer
+    frame: Any  # X, if it is a frame that a scoring function might read by column
 
     def scores(self, folds: Iterable[Fold]) -> NDArray[np.float64]:
         """The scores as (folds, candidates), with NaN where k is more than the fold can give."""
@@ -161,6 +163,8 @@ class Trial(NamedTuple):
         searched = model._search_ahead(
             None if leaves_one_out else scaled(scaler, test.rows), max(usable.values())
         )
+        if self.frame is not None:
+            test = test._replace(rows=self.frame if leaves_one_out else _safe_indexing(self.frame, fold[1]))
         candidate = Candidate(model, scaler, test.rows, searched)
         for (k_place, k), (weights_place, weights) in product(usable.items(), enumerate(self.grid.weights)):
             model.n_neighbors, model.weights = k, weights

@@ -4,6 +4,7 @@ scikit-learn's validation takes longer than a small search, so plain numeric arr
 The engine checks their values.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -92,3 +93,17 @@ def checked_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64] | No
             f"sample_weight must be finite and not negative, but row {bad[0]} has {weights[bad[0]]}"
         )
     return weights
+
+
+def feature_weights_of(estimator: Any) -> Any:
+    """Its feature weights in the order of its columns. A dict or Series goes by name; other columns get 1."""
+    weights, names = estimator.feature_weights, vars(estimator).get("feature_names_in_")
+    if not hasattr(weights, "keys") or (names is None and not isinstance(weights, Mapping)):
+        return weights
+    columns = list(range(estimator.n_features_in_) if names is None else names)
+    by_name = dict(weights)
+    if not isinstance(weights, Mapping) and list(by_name) == list(range(len(columns))):
+        return weights  # a Series with no names of its own
+    if unknown := set(by_name) - set(columns):
+        raise ValueError(f"feature_weights names {unknown.pop()!r}, which is not a column of X")
+    return [by_name.get(column, 1.0) for column in columns]

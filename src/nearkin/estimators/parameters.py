@@ -58,7 +58,7 @@ _RULES = {
     "ties": _one_of("first", "share"),
     "aggregate": _one_of("mean", "median"),
     "scaling": Rule(
-        lambda name: name in (None, "none", "standard", "minmax", "robust"),
+        lambda name: name in (None, "none", "standard", "minmax", "min-max", "robust"),
         "'none', 'standard', 'minmax' or 'robust'",
     ),
     "mode": _one_of("connectivity", "distance"),
@@ -103,7 +103,7 @@ _TEXTS = {
             The metric's own parameters, such as `w`, `V` or `VI`.
         n_jobs : int, optional
             Threads. None uses the cores that this process may use, within any joblib or threadpoolctl limit.
-        feature_weights : array-like of shape (n_features,), optional
+        feature_weights : array-like of shape (n_features,), or dict by column name, optional
             Measure as if each column were multiplied by its weight.""",
     "ties": """
         ties : {"first", "share"}, default="first"

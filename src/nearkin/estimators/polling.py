@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.estimators.base import KNeighborsMixin, RadiusNeighborsMixin, Searched
+from nearkin.estimators.base import KNeighborsMixin, RadiusNeighborsMixin, Repeats, Searched
+from nearkin.rows import check_finite
+from nearkin.search import Scope
 from nearkin.voting import Ballot, Weighting, ballots, runs_within, weigh
 
 # From a ballot to some arrays, each with an entry for every query.
@@ -26,27 +28,28 @@ def gathered(parts: Iterable[tuple[Any, Ballot]], count: Count, n_queries: int) 
     return results
 
 
-def _distinct(queries: Any) -> tuple[Any, NDArray[np.intp] | None]:
-    """The distinct queries, and which of them each query is, if there are repeats."""
-    if not isinstance(queries, np.ndarray) or len(queries) == 1:
-        return queries, None
-    keys = np.ascontiguousarray(queries).view(f"V{queries.shape[1] * queries.itemsize}").ravel()
-    _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
-    if len(firsts) == len(queries) or not np.isfinite(queries).all():  # an error must name the user's row
-        return queries, None
-    return queries[firsts], copies
+def _repeats(parts: list[NDArray[Any]]) -> Repeats | None:
+    """Which rows are the same in all of these arrays, if any are."""
+    count = len(parts[0])
+    keys = np.hstack([np.ascontiguousarray(part).reshape(count, -1).view(np.uint8) for part in parts])
+    _, firsts, copies = np.unique(
+        keys.view(f"V{keys.shape[1]}").ravel(), return_index=True, return_inverse=True
+    )
+    return Repeats(firsts, copies) if len(firsts) < count else None
 
 
 class PollsNearest(KNeighborsMixin):
     weights: Weighting
     ties: str
+    _target_columns: Callable[[], list[NDArray[Any]]]
 
     def _poll(self, X: Any, count: Count) -> list[NDArray[Any]]:
         queries, k, scope = self._request(X, None)
-        found, share_ties, copies = X.found if isinstance(X, Searched) else None, self.ties == "share", None
-        if share_ties and found is None and scope.excluded is None:
-            # Repeated rows make for large ties, and their queries tend to be repeated as well.
-            queries, copies = _distinct(queries)
+        found, repeats = (
+            (X.found, X.repeats) if isinstance(X, Searched) else (None, self._repeats(queries, scope))
+        )
+        if repeats:
+            queries, scope = queries[repeats.firsts], scope.of_queries(repeats.firsts)
         stored = self._stored
         parts = ballots(
             stored.searcher,
@@ -54,19 +57,36 @@ class PollsNearest(KNeighborsMixin):
             k,
             self.weights,
             stored.row_weights,
-            share_ties=share_ties,
+            share_ties=self.ties == "share",
             scope=scope,
             n_jobs=self.n_jobs,
             found=found,
         )
         results = gathered(parts, count, queries.shape[0])
-        return results if copies is None else [result[copies] for result in results]
+        return [result[repeats.copies] for result in results] if repeats else results
+
+    def _repeats(self, queries: Any, scope: Scope) -> Repeats | None:
+        """Queries that must get the same answer. Repeated rows make large ties, which are slow to share."""
+        if self.ties != "share" or not isinstance(queries, np.ndarray) or len(queries) == 1:
+            return None
+        if scope.excluded is None:
+            check_finite(
+                queries, "the queries", self._stored.searcher.metric.allows_nan
+            )  # before renumbering
+            return _repeats([queries])
+        weights = self._stored.row_weights
+        return _repeats([queries, *self._target_columns(), *([] if weights is None else [weights])])
 
     def _search_ahead(self, X: Any, k: int) -> Searched:
         """Search once for votes of k neighbours or fewer."""
         queries, k, scope = self._request(X, k)
-        depth = min(k + (self.ties == "share"), self.n_samples_fit_)
-        return Searched(queries, scope, self._stored.searcher.nearest(queries, depth, scope, self.n_jobs))
+        repeats, depth = self._repeats(queries, scope), min(k + (self.ties == "share"), self.n_samples_fit_)
+        asked, seen = (
+            (queries[repeats.firsts], scope.of_queries(repeats.firsts)) if repeats else (queries, scope)
+        )
+        return Searched(
+            queries, scope, repeats, self._stored.searcher.nearest(asked, depth, seen, self.n_jobs)
+        )
 
 
 class PollsWithin(RadiusNeighborsMixin):

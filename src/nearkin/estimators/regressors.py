@@ -60,6 +60,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, NeighborsBase):
         self._targets = targets
         return self
 
+    def _target_columns(self) -> list[NDArray[Any]]:
+        return [self._targets.values]
+
     def predict(self, X: Any) -> NDArray[np.float64]:
         """The weighted mean or median of the targets of each query's neighbours.
 

@@ -20,7 +20,12 @@ class Tree(HoldsRows):
     valid_metrics: ClassVar[list[str]]
 
     def __init__(
-        self, X: Any, leaf_size: int = _DEFAULT_LEAF_SIZE, metric: Any = "minkowski", **kwargs: Any
+        self,
+        X: Any,
+        leaf_size: int = _DEFAULT_LEAF_SIZE,
+        metric: Any = "minkowski",
+        sample_weight: Any = None,
+        **kwargs: Any,
     ) -> None:
         check_parameters({"leaf_size": leaf_size, "p": kwargs.get("p")})
         if isinstance(metric, str) and metric not in self.valid_metrics:
@@ -111,6 +116,8 @@ class KDTree(Tree):
         Rows in a leaf. At the default, the engine chooses.
     metric : str, default="minkowski"
         One of `KDTree.valid_metrics`.
+    sample_weight : ignored
+        It has no part in queries.
     **kwargs
         The metric's parameters, such as `p`.
     """
@@ -132,6 +139,8 @@ class BallTree(Tree):
         Rows in a leaf. At the default, the engine chooses.
     metric : str or callable, default="minkowski"
         One of `BallTree.valid_metrics`, or a function of two rows.
+    sample_weight : ignored
+        It has no part in queries.
     **kwargs
         The metric's parameters, such as `p`, `w`, `V` or `VI`.
     """

@@ -27,7 +27,7 @@ from nearkin.estimators.grids import (
     scaled,
     scaler_for,
 )
-from nearkin.estimators.inputs import checked_rows, checked_targets, checked_weights
+from nearkin.estimators.inputs import checked_rows, checked_targets, checked_weights, feature_weights_of
 from nearkin.estimators.parameters import check_parameters, documented, keep_arguments
 from nearkin.estimators.regressors import KNeighborsRegressor
 from nearkin.estimators.scoring import Scorer
@@ -67,8 +67,12 @@ class Tuned(MultiOutputMixin, BaseEstimator):
         grid = grid_for({name: settings.pop(name) for name in Grid._fields}, rows)
         del settings["cv"], settings["scoring"]
         check_parameters(settings)
+        settings["feature_weights"] = feature_weights_of(self)
         plain, scorer = self._plain(**settings), Scorer(self, self.scoring)
-        self._choose(grid, Trial(plain, grid, whole, scorer).scores(self._folds(whole, groups)), len(y))
+        frame = X if callable(self.scoring) and hasattr(X, "columns") else None
+        self._choose(
+            grid, Trial(plain, grid, whole, scorer, frame).scores(self._folds(whole, groups)), len(y)
+        )
         self.scorer_ = scorer.general
         self._refit(plain, whole)
         return self
@@ -138,7 +142,7 @@ class Tuned(MultiOutputMixin, BaseEstimator):
         """The best candidate's score under `scoring`, or else its plain accuracy or R squared."""
         queries = self._checked(X)
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self.scorer_(self._best, queries, y, **weights)
+        return self.scorer_(self._best, X if hasattr(X, "columns") else queries, y, **weights)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
