@@ -19,7 +19,6 @@ from nearkin.search.contract import Order
 from nearkin.voting import per_query
 
 NO_WEIGHT = "Every sample_weight is zero; at least one row needs a weight above zero"
-_DEFAULT_LEAF_SIZE = 30
 
 
 class Stored(NamedTuple):
@@ -77,7 +76,6 @@ class HoldsRows:
 
 class NeighborsBase(HoldsRows, BaseEstimator):
     algorithm: str
-    leaf_size: int
     metric: Any
     p: float | None
     metric_params: dict[str, Any] | None
@@ -129,10 +127,7 @@ class NeighborsBase(HoldsRows, BaseEstimator):
                     dict(searcher.metric.params),
                 )
             else:
-                leaves = None if self.leaf_size == _DEFAULT_LEAF_SIZE else self.leaf_size
-                searcher = make_searcher(
-                    rows, metric, params, feature_weights_of(self), self.algorithm, leaves
-                )
+                searcher = make_searcher(rows, metric, params, feature_weights_of(self), self.algorithm)
             stored = Stored(searcher).grown(searcher, len(searcher), weights)
             self.effective_metric_, self.effective_metric_params_ = metric, params
         self._stored, self.n_samples_fit_ = stored, len(stored.searcher)

@@ -36,12 +36,7 @@ def effective_metric(
 
 
 def make_searcher(
-    rows: Any,
-    metric: Any,
-    params: dict[str, Any],
-    feature_weights: Any,
-    algorithm: str,
-    leaf_size: int | None,
+    rows: Any, metric: Any, params: dict[str, Any], feature_weights: Any, algorithm: str
 ) -> Searcher:
     """A searcher of these rows, for an effective metric."""
     algorithm = _usable_algorithm(algorithm, metric, params, issparse(rows))

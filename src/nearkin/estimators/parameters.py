@@ -94,7 +94,7 @@ _TEXTS = {
         algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
             How to search. These all give the same answers.
         leaf_size : int, default=30
-            Rows in a leaf of a tree. At the default, the engine chooses.
+            Ignored: the engine sizes its leaves.
         metric : str or callable, default="minkowski"
             Any of scikit-learn's neighbour metrics, "inner_product", or a function of two rows.
         p : float, default=2

@@ -12,8 +12,6 @@ from nearkin.estimators.parameters import check_parameters
 from nearkin.metrics import NAMES
 from nearkin.voting import per_query, runs_within
 
-_DEFAULT_LEAF_SIZE = 40
-
 
 class Tree(HoldsRows):
     _algorithm: ClassVar[str]
@@ -22,7 +20,7 @@ class Tree(HoldsRows):
     def __init__(
         self,
         X: Any,
-        leaf_size: int = _DEFAULT_LEAF_SIZE,
+        leaf_size: int = 40,
         metric: Any = "minkowski",
         sample_weight: Any = None,
         **kwargs: Any,
@@ -31,8 +29,7 @@ class Tree(HoldsRows):
         if isinstance(metric, str) and metric not in self.valid_metrics:
             raise ValueError(f"{type(self).__name__} takes the metrics {self.valid_metrics}, not {metric!r}")
         metric, params = effective_metric(metric, None if "p" in kwargs else 2, kwargs)
-        leaves = None if leaf_size == _DEFAULT_LEAF_SIZE else leaf_size
-        self._stored = Stored(make_searcher(dense_rows(X), metric, params, None, self._algorithm, leaves))
+        self._stored = Stored(make_searcher(dense_rows(X), metric, params, None, self._algorithm))
 
     @property
     def data(self) -> NDArray[Any]:
@@ -113,7 +110,7 @@ class KDTree(Tree):
     ----------
     X : array-like of shape (n_samples, n_features)
     leaf_size : int, default=40
-        Rows in a leaf. At the default, the engine chooses.
+        Ignored: the engine sizes its leaves.
     metric : str, default="minkowski"
         One of `KDTree.valid_metrics`.
     sample_weight : ignored
@@ -136,7 +133,7 @@ class BallTree(Tree):
     ----------
     X : array-like of shape (n_samples, n_features)
     leaf_size : int, default=40
-        Rows in a leaf. At the default, the engine chooses.
+        Ignored: the engine sizes its leaves.
     metric : str or callable, default="minkowski"
         One of `BallTree.valid_metrics`, or a function of two rows.
     sample_weight : ignored
