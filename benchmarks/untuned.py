@@ -22,7 +22,7 @@ from timing import best_seconds, duration, print_header, print_row
 import nearkin
 
 THREADS = len(os.sched_getaffinity(0))
-BRUTE, TREE = {"algorithm": "brute"}, {"algorithm": "ball_tree"}
+BRUTE, TREE, SERIAL = {"algorithm": "brute"}, {"algorithm": "ball_tree"}, {"n_jobs": 1}
 Case = tuple[str, Any, list[Any]]
 
 
@@ -36,7 +36,7 @@ def searching(
     return (
         name,
         partial(search, nearkin),
-        [partial(search, sklearn.neighbors, n_jobs=n_jobs, **peer) for peer in peers],
+        [partial(search, sklearn.neighbors, **{"n_jobs": n_jobs, **peer}) for peer in peers],
     )
 
 
@@ -63,7 +63,11 @@ def sparse_cases() -> Iterator[Case]:
         for metric in metrics:
             count = 200 if metric == "manhattan" else 1000
             yield searching(
-                f"50,000 {name}, {metric}, {count:,} queries", rows[1000:], rows[:count], metric=metric
+                f"50,000 {name}, {metric}, {count:,} queries",
+                rows[1000:],
+                rows[:count],
+                (BRUTE, SERIAL),
+                metric=metric,
             )
 
 

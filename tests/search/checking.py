@@ -59,12 +59,15 @@ def check(
     for scope in scopes:
         usable = naive.in_scope(matrix.shape, *scope)
         ranked, inside = naive.nearest(matrix, max(ks), usable), naive.within(matrix, radii, usable)
+        pairs = np.nonzero((matrix <= radii[:, None]) & usable)
+        by_row = matrix[pairs], pairs[1].copy(), inside[2]
         for algorithm, searcher in zip(algorithms, searchers, strict=True):
             for k in {min(k, height) for k in ks}:
                 assert_same(
                     searcher.nearest(queries, k, scope), [part[:, :k] for part in ranked], (algorithm, k)
                 )
             assert_same(searcher.within(queries, radii, scope), inside, (algorithm, "radius"))
+            assert_same(searcher.within(queries, radii, scope, order="row"), by_row, (algorithm, "by row"))
     return every
 
 

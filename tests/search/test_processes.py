@@ -24,6 +24,7 @@ SETUP = """
 import os, sys, numpy as np, nearkin
 rng = np.random.default_rng(0)
 """
+AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses fork or POSIX signals")
 
 
@@ -59,18 +60,22 @@ pickle.dump((answers, seen), sys.stdout.buffer)
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names x86 processors")
 @pytest.mark.parametrize(
-    ("target", "cpu", "features"),
-    [("avx2", "haswell", "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"), ("generic", "x86-64", "")],
+    ("target", "features", "families"),
+    [
+        ("generic", "", ["euclidean", "manhattan", "hamming", "tree", "sparse", "boxes"]),
+        ("avx2", AVX2, ["euclidean", "manhattan", "hamming", "tree", "cosine"]),
+        ("avx-vnni", f"{AVX2},+avxvnni", ["euclidean"]),
+        ("avx512", f"{AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl", ["euclidean"]),
+    ],
 )
-def test_other_targets_give_the_same_bits(target, cpu, features):
+def test_other_targets_give_the_same_bits(target, features, families):
     from nearkin.kernels.target import FEATURES
 
     if not set(features.split(",")) <= {"", *FEATURES.split(",")}:
         pytest.skip(f"this CPU cannot run {target}")
-    families = ["euclidean", "manhattan", "hamming", "tree"]
-    families += ["sparse", "boxes"] if target == "generic" else ["cosine"]
     assert (
-        compact_pass_elsewhere(families, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)["target"] == target
+        compact_pass_elsewhere(families, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features)["target"]
+        == target
     )
 
 

@@ -48,9 +48,13 @@ def tidy(keeper: Keeper, slot: int) -> None:
     state, k, spare = keeper.slots[slot], keeper.k, len(keeper.slots)
     if k:
         distances, rows = row_of(keeper.distances, slot), row_of(keeper.rows, slot)
-        sort_neighbours(
-            distances, rows, row_of(keeper.distances, spare), row_of(keeper.rows, spare), state.count
-        )
+        in_order = 1
+        while in_order < state.count and distances[in_order - 1] < distances[in_order]:
+            in_order += 1
+        if in_order < state.count:
+            sort_neighbours(
+                distances, rows, row_of(keeper.distances, spare), row_of(keeper.rows, spare), state.count
+            )
         if state.count >= k:
             state.count, state.cutoff, state.last_row = k, distances[k - 1], rows[k - 1]
 

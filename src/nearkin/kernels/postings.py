@@ -29,7 +29,8 @@ from nearkin.kernels.vector import (
 )
 
 COSINE, INNER, SQUARED, EUCLIDEAN, MANHATTAN, UNSCREENED, HAMMING = range(7)
-RUN = 64
+RUN = 64  # rows
+BATCH = 16  # queries
 _LANES = 16
 # Screened values are held between these sizes, so that no product of two overflows or vanishes.
 _SMALLEST, _LARGEST = 1e-18, 1e15
@@ -54,7 +55,7 @@ class Postings(NamedTuple):
     rows: NDArray[np.uint32]
     values: NDArray[np.float32]
     dense_at: NDArray[np.int32]  # per term, its place in `dense`, or -1
-    dense: NDArray[np.float32]  # (common terms, rows padded to a RUN)
+    dense: NDArray[np.float32]  # (runs of rows, common terms * RUN)
     bases: NDArray[np.float32]
     lengths: NDArray[np.float32]
     from_origin: NDArray[np.float64]  # each row's distance from an empty query, or NaN until it is needed
@@ -77,8 +78,10 @@ def prepare(kind: int, factors: Any, rows: Rows) -> None:
         entries, largest, total = range(rows.offsets[row], rows.offsets[row + 1]), 0.0, 0.0
         for entry in entries:
             largest = max(largest, abs(_weighted(rows, factors, entry)))
-        for entry in entries if largest else range(0):
-            value = _weighted(rows, factors, entry) / largest
+        largest = max(largest, 1e-300) if largest else 0.0
+        shrink = 1 / largest if largest else 0.0
+        for entry in entries:
+            value = _weighted(rows, factors, entry) * shrink
             total += abs(value) if kind == MANHATTAN else value * value
         length, scale = largest * (total if kind == MANHATTAN else math.sqrt(total)), 1.0
         if kind == COSINE and 1e-300 < length < np.inf:
@@ -92,6 +95,26 @@ def prepare(kind: int, factors: Any, rows: Rows) -> None:
         )
         rows.bases[row] = base * (1 - 2.0**-20) if is_judged else -np.inf
         rows.lengths[row] = length + _LENGTH_FLOOR if is_judged else 1.0
+
+
+@kernel
+def count_terms(terms: Any, counts: Any) -> None:
+    for term in terms:
+        counts[np.uint64(term)] += 1
+
+
+@kernel
+def invert(rows: Rows, terms: Any, index: Postings, ends: Any) -> None:
+    """Fill the postings and the dense terms. `ends` begins as each term's offset."""
+    for row in range(len(rows.bases)):
+        run = row_of(index.dense, row // RUN)
+        for entry in range(np.uint64(rows.offsets[row]), np.uint64(rows.offsets[row + 1])):
+            term, value = np.uint64(terms[entry]), rows.screened[entry]
+            if index.dense_at[term] >= 0:
+                run[index.dense_at[term] * RUN + row % RUN] = value
+            else:
+                index.rows[np.uint64(ends[term])], index.values[np.uint64(ends[term])] = row, value
+                ends[term] += 1
 
 
 @step
@@ -133,25 +156,39 @@ def _distance(gauge: Gauge, rows: Rows, row: int, queries: Rows, query: int) -> 
     return np.rint(out[0] * width) / gauge.width if gauge.kind == HAMMING else out[0]
 
 
-@routine
-def _sum_overlaps(kind: int, index: Postings, terms: Any, values: Any, common: Any, overlaps: Any) -> None:
-    """A sum starts at -0.0, which any addition changes, so that marks a row with no shared column."""
-    count = 0
-    for entry in range(len(terms)):
-        if terms[entry] >= 0 and index.dense_at[terms[entry]] >= 0:
-            common[count], count = entry, count + 1
-    for first in range(0, len(overlaps), RUN):
-        total = splat(np.float32(-0.0), RUN)
-        for entry in part(common, 0, count):
-            column, value = load(row_of(index.dense, index.dense_at[terms[entry]]), first, RUN), values[entry]
-            if kind == MANHATTAN:
-                total += maximum(minimum(column if value > 0 else column * -1, abs(value)), 0)
-            else:
-                total += column * value
-        store(overlaps, first, total)
+@step
+def _sum_common(kind: int, index: Postings, queries: Rows, terms: Any, batch: int, scratch: Any) -> None:
+    """Start the overlaps of a batch of queries, which share one pass over the common terms.
+
+    A sum starts at -0.0, which any addition changes, so that marks a row with no shared column.
+    """
+    overlaps, _, places, values, _ = scratch
+    size, ends, count = min(len(overlaps), len(queries.bases) - batch), local_array(BATCH, np.int64), 0
+    for guest in range(size):
+        for entry in range(queries.offsets[batch + guest], queries.offsets[batch + guest + 1]):
+            if terms[entry] >= 0 and index.dense_at[terms[entry]] >= 0:
+                places[count], values[count] = index.dense_at[terms[entry]] * RUN, queries.screened[entry]
+                count += 1
+        ends[guest] = count
+    for run in range(len(index.dense)):
+        columns, start = row_of(index.dense, run), 0
+        for guest in range(size):
+            total = splat(np.float32(-0.0), RUN)
+            for common in range(np.uint64(start), np.uint64(ends[guest])):
+                column, value = load(columns, places[common], RUN), values[common]
+                if kind == MANHATTAN:
+                    total += maximum(minimum(column if value > 0 else column * -1, abs(value)), 0)
+                else:
+                    total += column * value
+            store(row_of(overlaps, guest), run * RUN, total)
+            start = ends[guest]
+
+
+@step
+def _add_postings(kind: int, index: Postings, terms: Any, values: Any, overlaps: Any) -> None:
     for entry in range(len(terms)):
         term, value = terms[entry], values[entry]
-        if term < 0 or index.dense_at[term] >= 0:
+        if term < 0:
             continue
         postings = range(np.uint64(index.offsets[term]), np.uint64(index.offsets[term + 1]))
         if kind == MANHATTAN:
@@ -176,14 +213,14 @@ def search_postings(
     gauge: Gauge, rows: Rows, index: Postings, queries: Rows, terms: Any, keeper: Keeper, scratch: Any
 ) -> None:
     """The k rows with the lowest bounds are measured first, which leaves few others worth measuring."""
-    overlaps, lowers, common, favourites = scratch
+    batch, lowers, _, _, favourites = scratch
     kind, height = gauge.kind, len(rows.bases)
     for query in range(len(queries.bases)):
         state, base, start = keeper.slots[query], queries.bases[query], queries.offsets[query]
-        count = queries.offsets[query + 1] - start
-        _sum_overlaps(
-            kind, index, part(terms, start, count), part(queries.screened, start, count), common, overlaps
-        )
+        count, overlaps = queries.offsets[query + 1] - start, row_of(batch, query % len(batch))
+        if query % len(batch) == 0:
+            _sum_common(kind, index, queries, terms, query, scratch)
+        _add_postings(kind, index, part(terms, start, count), part(queries.screened, start, count), overlaps)
         margin = np.float32((count + 8) * 2.0**-23 * queries.lengths[query])
         for first in range(0, len(overlaps), _LANES):
             margins = (

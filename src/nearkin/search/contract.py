@@ -57,7 +57,7 @@ class Structure(Protocol):
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest: ...
 
     def within(
-        self, queries: Any, radii: NDArray[np.float64], scope: Scope, n_jobs: int | None
+        self, queries: Any, radii: NDArray[np.float64], scope: Scope, n_jobs: int | None, order: Order
     ) -> Within: ...
 
 

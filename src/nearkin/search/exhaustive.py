@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from nearkin.kernels.keeping import SLOT, Keeper, write_nearest
 from nearkin.kernels.shortlist import group_matches
-from nearkin.search.contract import NO_ROW, Nearest, Scope, Within
+from nearkin.search.contract import NO_ROW, Nearest, Order, Scope, Within
 from nearkin.search.merging import chain_within
 from nearkin.threads import run_all, spans, thread_count
 
@@ -28,6 +28,10 @@ class Exhaustive:
 
     def _scan(self, queries: Any, keeper: Keeper) -> None:
         raise NotImplementedError
+
+    def _some(self, queries: Any, span: slice) -> Any:
+        """Slicing a sparse matrix is slow enough to matter to one query."""
+        return queries if span.stop - span.start == queries.shape[0] else queries[span]
 
     def _spans(self, count: int, room: int, n_jobs: int | None) -> tuple[list[slice], int]:
         threads = 1 if self.holds_the_gil else thread_count(n_jobs, count * self._seconds)
@@ -57,12 +61,14 @@ class Exhaustive:
 
         def search(span: slice) -> None:
             slots = self._slots(span.stop - span.start, scope.of_queries(span))
-            self._fill(_some(queries, span), slots, masks, found.distances[span], found.rows[span])
+            self._fill(self._some(queries, span), slots, masks, found.distances[span], found.rows[span])
 
         run_all(search, *self._spans(count, _room_for(k), n_jobs))
         return found
 
-    def within(self, queries: Any, radii: NDArray[np.float64], scope: Scope, n_jobs: int | None) -> Within:
+    def within(
+        self, queries: Any, radii: NDArray[np.float64], scope: Scope, n_jobs: int | None, order: Order
+    ) -> Within:
         masks = _masks(scope)
 
         def search(span: slice, room: int = 0) -> Within:
@@ -72,13 +78,13 @@ class Exhaustive:
             keeper = Keeper(
                 0, slots, masks, np.empty(shape), np.empty(shape, np.int64), np.zeros(1, np.int64)
             )
-            self._scan(_some(queries, span), keeper)
+            self._scan(self._some(queries, span), keeper)
             matches = int(keeper.logged[0])
             if matches > shape[1]:
                 return search(span, matches)
             found = Within(np.empty(matches), np.empty(matches, np.int64), np.zeros(len(slots) + 1, np.int64))
             log = keeper.rows[0, :matches], keeper.distances[0, :matches]
-            group_matches(*log, found.offsets, found.rows, found.distances, False)
+            group_matches(*log, found.offsets, found.rows, found.distances, order == "row")
             return found
 
         return chain_within(run_all(search, *self._spans(queries.shape[0], 1, n_jobs)))
@@ -90,8 +96,3 @@ def _room_for(k: int) -> int:
 
 def _masks(scope: Scope) -> NDArray[np.bool_]:
     return _NO_MASKS if scope.allowed is None else np.require(scope.allowed, None, ["C", "W"])[None]
-
-
-def _some(queries: Any, span: slice) -> Any:
-    """Slicing a sparse matrix is slow enough to matter to one query."""
-    return queries if span.stop - span.start == queries.shape[0] else queries[span]

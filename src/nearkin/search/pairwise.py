@@ -13,7 +13,7 @@ from nearkin.metrics import BOOLEAN, Metric, resolve_metric
 from nearkin.rows import is_sparse
 from nearkin.search import measures
 from nearkin.search.boxes import Boxes
-from nearkin.search.contract import EVERY_ROW, Nearest, Scope, Structure, Within
+from nearkin.search.contract import EVERY_ROW, Nearest, Order, Scope, Structure, Within
 from nearkin.search.exhaustive import Exhaustive
 from nearkin.search.merging import chain_within
 from nearkin.search.pivots import Pivots
@@ -66,19 +66,26 @@ class Precomputed:
     """Queries are their own distances. In a sparse graph, only the entries are candidates."""
 
     def __init__(self, height: int) -> None:
-        self._matrix, self._graph = Pairwise(measures.Given(height)), _Graph(height, 32, 1e-6)
+        self._matrix, self._graph = Pairwise(measures.Given(height)), _Graph(height, 32, 3e-7)
 
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
         return (self._graph if is_sparse(queries) else self._matrix).nearest(queries, k, scope, n_jobs)
 
-    def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None) -> Within:
-        return (self._graph if is_sparse(queries) else self._matrix).within(queries, radii, scope, n_jobs)
+    def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None, order: Order) -> Within:
+        return (self._graph if is_sparse(queries) else self._matrix).within(
+            queries, radii, scope, n_jobs, order
+        )
 
 
 class _Graph(Exhaustive):
+    def _some(self, queries: Any, span: slice) -> Any:
+        offsets = queries.indptr[span.start : span.stop + 1].astype(np.int64)
+        entries = slice(offsets[0], offsets[-1])
+        parts = (queries.indices[entries], np.int32), (queries.data[entries], np.float64)
+        return offsets - offsets[0], *(np.require(part, dtype, ["C", "W", "A"]) for part, dtype in parts)
+
     def _scan(self, queries: Any, keeper: Keeper) -> None:
-        parts = (queries.indptr, np.int64), (queries.indices, np.int64), (queries.data, np.float64)
-        keep_links(keeper, *(np.array(values, dtype) for values, dtype in parts))
+        keep_links(keeper, *queries)
 
 
 class Correlation:
@@ -106,11 +113,11 @@ class Correlation:
         ]
         return Nearest(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None) -> Within:
+    def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None, order: Order) -> Within:
         return chain_within(
             [
                 self._searcher.within(
-                    self._centred(queries[span]), radii[span], scope.of_queries(span), n_jobs
+                    self._centred(queries[span]), radii[span], scope.of_queries(span), n_jobs, order
                 )
                 for span in self._spans(queries)
             ]
@@ -132,8 +139,8 @@ class _Unbuilt:
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
         return self._built().nearest(queries, k, scope, n_jobs)
 
-    def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None) -> Within:
-        return self._built().within(queries, radii, scope, n_jobs)
+    def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None, order: Order) -> Within:
+        return self._built().within(queries, radii, scope, n_jobs, order)
 
 
 def untuned_structure(rows: Any, metric: Metric, algorithm: str = "auto") -> Structure:

@@ -16,7 +16,6 @@ from nearkin.rows import is_sparse
 from nearkin.search import cells, tree
 from nearkin.search.contract import Nearest, Order, Scope, Structure, Within
 from nearkin.search.copies import distinct_rows
-from nearkin.search.merging import merge_within
 from nearkin.search.pairwise import untuned_structure
 from nearkin.search.screened import Screened, Unscreened, unscreened_seconds
 from nearkin.search.spaces import Space
@@ -147,10 +146,7 @@ class Segment:
 
     def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None, order: Order) -> Within:
         structure = self._structure_for(queries, min(_RADIUS_AS_K, self.rows.shape[0]))
-        if isinstance(structure, Screened):
-            return structure.within(queries, radii, scope, n_jobs, order)
-        found = structure.within(queries, radii, scope, n_jobs)
-        return found if order == "distance" else merge_within([found], order)
+        return structure.within(queries, radii, scope, n_jobs, order)
 
     def seconds_per_query(self, k: int) -> float:
         """A rough cost on one thread."""

@@ -7,7 +7,7 @@ import numpy as np
 from nearkin.kernels import postings
 from nearkin.kernels.distance import LANES
 from nearkin.kernels.keeping import Keeper
-from nearkin.kernels.postings import RUN, Gauge, Postings, Rows
+from nearkin.kernels.postings import BATCH, RUN, Gauge, Postings, Rows
 from nearkin.kernels.ruler import make_ruler
 from nearkin.memory import aligned
 from nearkin.metrics import Metric
@@ -23,13 +23,12 @@ _KINDS = {
     "manhattan": postings.MANHATTAN,
     "hamming": postings.HAMMING,
 }
-_COMMON_SHARE = 1 / 6  # a term in more of the rows than this is faster to scan whole
+_BATCH_OVERLAPS = 1 << 21
+_COMMON_SHARE = 1 / 8  # a term in more of the rows than this is faster to scan whole
 
 
 class InvertedIndex(Exhaustive):
     def __init__(self, rows: Any, metric: Metric) -> None:
-        from scipy.sparse import csr_array
-
         height, self._width = rows.shape
         self._metric, self._kind = metric, _KINDS.get(metric.name, postings.UNSCREENED)
         self._factors = np.empty(0) if metric.factors is None else np.array(metric.factors)
@@ -38,22 +37,18 @@ class InvertedIndex(Exhaustive):
 
         # Hashed features can have far more columns than entries.
         self._used = np.unique(rows.indices) if self._width > rows.nnz else None
-        terms = rows.indices if self._used is None else self._used.searchsorted(rows.indices)
-        shape = height, self._width if self._used is None else len(self._used)
-        by_term = csr_array((self._rows.screened, terms, rows.indptr), shape).tocsc()
-        counts = np.diff(by_term.indptr)
-        common, padded = np.flatnonzero(counts > _COMMON_SHARE * height), -(-height // RUN) * RUN
-        dense_at, dense = np.full(shape[1], -1, np.int32), aligned((len(common), padded), np.float32, 0)
-        dense_at[common] = np.arange(len(common))
-        dense[:, :height] = by_term[:, common].T.toarray()
-        bases, lengths = aligned((2, padded), np.float32, 0)
+        terms = self._rows.columns if self._used is None else self._used.searchsorted(rows.indices)
+        counts = np.zeros(self._width if self._used is None else len(self._used), np.int64)
+        postings.count_terms(terms, counts)
+        is_common, runs = counts > _COMMON_SHARE * height, -(-height // RUN)
+        offsets = np.append(0, np.where(is_common, 0, counts).cumsum())
+        lists = offsets, np.empty(offsets[-1], np.uint32), np.empty(offsets[-1], np.float32)
+        dense_at = np.where(is_common, is_common.cumsum() - 1, -1).astype(np.int32)
+        dense = aligned((runs, int(is_common.sum()) * RUN), np.float32, 0)
+        bases, lengths = aligned((2, runs * RUN), np.float32, 0)
         bases[:height], lengths[:height] = self._rows.bases, self._rows.lengths
-        lists = (
-            by_term.indptr.astype(np.int64),
-            by_term.indices.astype(np.int32, copy=False).view(np.uint32),
-            by_term.data,
-        )
         self._postings = Postings(*lists, dense_at, dense, bases, lengths, np.full(height, np.nan))
+        postings.invert(self._rows, terms, self._postings, offsets.copy())
 
         # A typical query has each term as often as the rows do.
         visits = (counts / height * counts.clip(max=_COMMON_SHARE * height)).sum()
@@ -89,10 +84,14 @@ class InvertedIndex(Exhaustive):
             packed[:1], self._metric.tuned.formula, self._metric.p, packed[2] if len(self._factors) else None
         )
         gauge = Gauge(self._kind, self._width, self._factors, ruler, packed)
+        batch = (
+            min(BATCH, len(asked.bases), 1 + _BATCH_OVERLAPS // padded) if self._postings.dense.size else 1
+        )
         scratch = (
-            aligned((padded,), np.float32),
+            aligned((batch, padded), np.float32),
             aligned((padded,), np.float64),
-            np.empty(longest, np.int64),
+            np.empty(batch * longest, np.int64),
+            np.empty(batch * longest, np.float32),
             np.empty(keeper.k, np.int64),
         )
         postings.search_postings(gauge, self._rows, self._postings, asked, terms, keeper, scratch)
