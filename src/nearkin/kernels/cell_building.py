@@ -76,7 +76,7 @@ def cluster(points: Any, count: int, centres: Any, sums: Any, labels: Any, round
 
 
 @step
-def _find_centre(points: Any, start: int, count: int, centre: Any) -> None:
+def find_centre(points: Any, start: int, count: int, centre: Any) -> None:
     """The median of the means of three samples, which one outlier cannot move."""
     stride, each = points.shape[1], (min(count, _CENTRE_SAMPLE) + 2) // 3
     for column in range(0, stride, LANES):
@@ -126,7 +126,7 @@ def cell_coder(coding: Coding) -> Any:
         for cell in range(first, stop):
             start, count = edges[cell] - edges[first], edges[cell + 1] - edges[cell]
             centre, notes = part(cells.centres, cell * stride, stride), part(cells.notes, 3 * cell, 3)
-            _find_centre(points, start, count, centre)
+            find_centre(points, start, count, centre)
             for entry in range(count):
                 totals = largest = splat(_ZERO, LANES)
                 for column in range(0, stride, LANES):

@@ -86,7 +86,7 @@ def _residuals(point: Any, centre: Any, column: int) -> Any:
 
 
 @step
-def _quantise(point: Any, centre: Any, limit: int, bias: int, codes: Any) -> Any:
+def quantise(point: Any, centre: Any, limit: int, bias: int, codes: Any) -> Any:
     """Write the residual as step * code. Returns its square, the step, and three sums over the codes."""
     squares = largest = code_squares = errors = splat(_ZERO, LANES)
     for column in range(0, len(point), LANES):
@@ -112,7 +112,7 @@ def _quantise(point: Any, centre: Any, limit: int, bias: int, codes: Any) -> Any
 @step
 def _dot_row(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
     limit = min(_CODE_LIMIT, 2**23 // len(point))  # so that no dot product overflows
-    square, size, _, code_square, error = _quantise(point, centre, limit, _CODE_BIAS, codes)
+    square, size, _, code_square, error = quantise(point, centre, limit, _CODE_BIAS, codes)
     notes[WORST_ERROR] = max(notes[WORST_ERROR], math.sqrt(error))
     notes[LONGEST_CODE] = max(notes[LONGEST_CODE], math.sqrt(code_square))
     return square * (_ONE - _rounding(point)), size
@@ -121,7 +121,7 @@ def _dot_row(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
 @step
 def _dot_guest(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
     """With r = s (a + e) and u = t (b + f), r.u differs from s t a.b by at most s (|e| |u| + t |a| |f|)."""
-    square, size, code_sum, _, error = _quantise(point, centre, 127, 0, codes)
+    square, size, code_sum, _, error = quantise(point, centre, 127, 0, codes)
     doubt = notes[WORST_ERROR] * math.sqrt(square) / size + notes[LONGEST_CODE] * math.sqrt(error)
     allowance, rounding = np.int32(doubt * (_ONE + _rounding(point))) + 1, _rounding(point)
     start = allowance - _CODE_BIAS * code_sum

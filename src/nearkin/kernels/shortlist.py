@@ -103,7 +103,7 @@ def _is_admitted(job: Job, state: Any, row: int) -> Any:
 
 
 @step
-def _first_admitted_copy(job: Job, state: Any, row: int) -> int:
+def first_admitted_copy(job: Job, state: Any, row: int) -> int:
     """This row or a later copy of it that the query may return, or -1."""
     while row >= 0 and not _is_admitted(job, state, row):
         row = job.stored.next_copy[row] if len(job.stored.next_copy) and row < state.stop else -1
@@ -124,7 +124,7 @@ def _log_matches(job: Job, state: Any, distances: Any, rows: Any, count: int) ->
                     np.int64(state.query) << 32 | row,
                 )
             logged += 1
-            row = _first_admitted_copy(job, state, np.int64(copies[row])) if len(copies) else -1
+            row = first_admitted_copy(job, state, np.int64(copies[row])) if len(copies) else -1
     tally[MATCHES] = logged
 
 
@@ -191,7 +191,7 @@ def _admitted(job: Job, slot: int, rows: Any, lanes: Any) -> Any:
     while remaining:
         lane = lowest_bit(remaining)
         remaining &= remaining - _ONE
-        rows[lane] = _first_admitted_copy(job, job.lists.states[slot], np.int64(rows[lane]))
+        rows[lane] = first_admitted_copy(job, job.lists.states[slot], np.int64(rows[lane]))
         lanes ^= np.uint64(rows[lane] < 0) << np.uint64(lane)
     return lanes
 
@@ -260,7 +260,7 @@ def _write_with_copies(job: Job, slot: int, distances: Any, rows: Any) -> int:
                 distances[place_at], rows[place_at] = distance, rows[place_at - 1]
                 place_at -= 1
             distances[place_at], rows[place_at], written = distance, row, min(written + 1, k)
-            row = _first_admitted_copy(job, state, np.int64(job.stored.next_copy[row]))
+            row = first_admitted_copy(job, state, np.int64(job.stored.next_copy[row]))
     return written
 
 
