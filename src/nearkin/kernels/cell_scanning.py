@@ -8,22 +8,12 @@ from numpy.typing import NDArray
 
 from nearkin.kernels.codings import Cells, Coding, floats
 from nearkin.kernels.compiling import kernel, routine, step
-from nearkin.kernels.harvesting import (
-    BIAS_SHARES,
-    CEILINGS,
-    GAINS,
-    MARGINS,
-    OFFSETS,
-    TERMS,
-    TILE,
-    WIDTHS,
-    Crop,
-    harvest,
-)
+from nearkin.kernels.harvesting import TILE, Crop
 from nearkin.kernels.job import NODES, SCREENED, Job
 from nearkin.kernels.ordering import LANES, first_lanes, value_reaching
 from nearkin.kernels.shortlist import begin, finish
 from nearkin.kernels.target import GUESTS, PANEL
+from nearkin.kernels.tiles import tile_steps
 from nearkin.kernels.vector import (
     bit_count,
     by_reference,
@@ -31,10 +21,8 @@ from nearkin.kernels.vector import (
     load,
     load_first,
     local_array,
-    multiply_add,
     part,
     splat,
-    spread,
     store,
 )
 
@@ -97,7 +85,7 @@ def _invite(cells: Cells, visits: Visits, cell: int, count: int, turn: int, grow
 @cache
 def scanner(coding: Coding) -> Any:
     """The search kernel for a coding. It scans every `shares`-th cell, so that threads can split the rows."""
-    root, code_guest, numbers = coding.norm.root, coding.code_guest, coding.numbers
+    root, screen = coding.norm.root, tile_steps(coding).screen
     totals_to_centres = floats(coding.norm).numbers
 
     @step
@@ -139,33 +127,13 @@ def scanner(coding: Coding) -> Any:
     @step
     def visit(cells: Cells, job: Job, visits: Visits, cell: int, first_guest: int, count: int) -> int:
         """Pass one tile of guests over a cell's panels."""
-        starts, slots = local_array(GUESTS, np.int32), local_array(GUESTS, np.int64)
-        terms = local_array(TERMS, np.float32)
-        stride, size = visits.points.shape[1], visits.codes.shape[1]
-        centre, notes = part(cells.centres, cell * stride, stride), part(cells.notes, 3 * cell, 3)
-        for guest in range(GUESTS):
-            starts[guest], terms[GAINS + guest], terms[CEILINGS + guest] = 0, 0, np.nan
+        slots = local_array(GUESTS, np.int64)
         for guest in range(count):
-            slot = slots[guest] = visits.guests[0, visits.guests[2, first_guest + guest]]
-            point, codes = part(visits.points, slot * stride, stride), part(visits.codes, guest * size, size)
-            starts[guest], gain, offset, width, bias_share, margin = code_guest(point, centre, notes, codes)
-            terms[GAINS + guest], terms[OFFSETS + guest], terms[WIDTHS + guest] = gain, offset, width
-            terms[BIAS_SHARES + guest], terms[MARGINS + guest] = bias_share, margin
-            terms[CEILINGS + guest] = job.lists.states[slot].limit - offset
+            slots[guest] = visits.guests[0, visits.guests[2, first_guest + guest]]
         first = cells.first_panels[cell] + visits.guests[1, visits.guests[2, first_guest]]
-        stop, codes = cells.first_panels[cell + 1], part(visits.codes, 0, GUESTS * size)
-        tiles, panels, kept = visits.crop.tiles, visits.crop.panels, 0
-        for panel in range(first, stop):
-            scaled = numbers(cells.words, panel, codes, starts, job.stored.gauge.power)
-            scaled *= load(cells.steps, panel * PANEL, PANEL)
-            tile = multiply_add(
-                scaled, spread(terms, GAINS, 1, PANEL), load(cells.biases, panel * PANEL, PANEL)
-            )
-            store(tiles, kept * TILE, tile)
-            panels[np.uint64(kept)] = panel
-            kept += (tile <= spread(terms, CEILINGS, 1, PANEL)) != 0
-        for guest in range(count if kept else 0):
-            harvest(cells, job, visits.crop, kept, terms, guest, slots[guest])
+        stop = cells.first_panels[cell + 1]
+        has_offered = screen(cells, job, visits, cell, part(slots, 0, count), first, stop)
+        for guest in range(count if has_offered else 0):
             visits.reaches[slots[guest]] = reach(job, slots[guest])
         return (stop - first) * PANEL * count
 

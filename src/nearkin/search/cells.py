@@ -48,13 +48,14 @@ def tuned_coding(space: Space) -> Coding:
     return by_norm.get(space.norm) or codings.floats(space.norm)
 
 
-def _whole(count: Any, unit: int) -> Any:
+def whole(count: Any, unit: int) -> Any:
+    """How many units hold `count`."""
     return -(-count // unit)
 
 
-def _points(space: Space, ids: NDArray[np.int32]) -> NDArray[np.float32]:
+def padded_points(space: Space, ids: NDArray[np.int32]) -> NDArray[np.float32]:
     """Working coordinates, padded to whole vectors and followed by spare rows for the tile."""
-    stride = _whole(space.width, LANES) * LANES
+    stride = whole(space.width, LANES) * LANES
     points = np.empty((len(ids) + GUESTS, stride), np.float32)
     points[:, stride - LANES :], points[len(ids) :] = 0, 0
     return space.points(ids, points)
@@ -64,7 +65,7 @@ def _split(space: Space, threads: int, ids: NDArray[np.int32]) -> NDArray[np.int
     """Rearrange `ids` into clusters and return their sizes, unless they would be hardly tighter."""
     clusters = min(MOST_CLUSTERS, round(len(ids) / _CELL_ROWS))
     picks = np.random.default_rng(len(ids)).integers(len(ids), size=clusters * _SAMPLE_PER_CLUSTER)
-    sample, count = _points(space, ids[picks]), len(picks)
+    sample, count = padded_points(space, ids[picks]), len(picks)
     centres, sums = (
         np.full((space.width, MOST_CLUSTERS), np.inf, np.float32),
         np.empty_like(sample[:MOST_CLUSTERS]),
@@ -77,7 +78,7 @@ def _split(space: Space, threads: int, ids: NDArray[np.int32]) -> NDArray[np.int
         return None
 
     def label(span: slice) -> None:
-        cluster(_points(space, ids[span]), span.stop - span.start, centres, sums, labels[span], 0)
+        cluster(padded_points(space, ids[span]), span.stop - span.start, centres, sums, labels[span], 0)
 
     run_all(label, spans(len(ids), threads, _CHUNK_VALUES // space.width), threads)
     sizes = np.bincount(labels[: len(ids)])
@@ -105,6 +106,61 @@ def _cell_edges(space: Space, ids: NDArray[np.int32], threads: int) -> NDArray[n
     return np.unique(edges)
 
 
+def empty_cells(edges: NDArray[np.int64], width: int, coding: Coding) -> Cells:
+    """Room for cells that hold the rows `edges[c]:edges[c + 1]`. Its pages are touched as they are coded."""
+    count = len(edges) - 1
+    first_panels = np.concatenate([[0], np.cumsum(whole(np.diff(edges), PANEL))])
+    panels = first_panels[-1]
+    return Cells(
+        centres=aligned((count, whole(width, LANES) * LANES), np.float32),
+        centre_panels=aligned((whole(count, PANEL), width, PANEL), np.float32),
+        order=np.argsort(np.arange(count) * _GOLDEN_RATIO % 1),
+        first_panels=first_panels,
+        notes=np.zeros((count, 3), np.float32),
+        radii=np.empty(panels, np.float32),
+        words=aligned((panels, whole(width, coding.columns_per_word), PANEL), coding.word),
+        biases=aligned((panels, PANEL), np.float32),
+        steps=aligned((panels, PANEL), np.float32),
+        rows=aligned((panels, PANEL), np.int32),
+    )
+
+
+def code_run(
+    cells: Cells, coding: Coding, edges: Any, run: tuple[int, int], ids: Any, points: Any, power: float
+) -> None:
+    """Code a run of cells, none of them empty, from the points of their rows."""
+    last_panels = cells.first_panels[run[0] + 1 : run[1] + 1] - 1  # these may have lanes to spare
+    cells.words[last_panels] = cells.steps[last_panels] = cells.rows[last_panels] = 0
+    cells.biases[last_panels] = np.nan
+    count = edges[run[1]] - edges[run[0]]
+    codes = np.empty(whole(points.shape[1], coding.columns_per_word), coding.word)
+    scratch = np.empty(count, np.float32), np.empty(count, np.float32), np.empty(count, np.int32), codes
+    cell_coder(coding)(cells, edges, *run, ids, points, scratch, power)
+
+
+def code_cells(
+    cells: Cells, coding: Coding, space: Space, ids: Any, edges: Any, which: NDArray[np.int64], threads: int
+) -> None:
+    """Code some of the cells, given in ascending order, a few neighbouring ones at a time."""
+
+    def code(run: tuple[int, int]) -> None:
+        points = padded_points(space, ids[edges[run[0]] : edges[run[1]]])
+        code_run(cells, coding, edges, run, ids, points, space.power)
+
+    chunks = edges[which] // max(1, _CHUNK_VALUES // cells.centres.shape[1])
+    breaks = np.flatnonzero((np.diff(chunks) > 0) | (np.diff(which) > 1)) + 1
+    run_all(code, [(int(run[0]), int(run[-1]) + 1) for run in np.split(which, breaks)], threads)
+
+
+def empty_crop() -> Crop:
+    return Crop(
+        aligned((MOST_CELL_ROWS // PANEL + 1, GUESTS, PANEL), np.float32),
+        np.empty(MOST_CELL_ROWS // PANEL + 1, np.int64),
+        np.empty((MOST_CELL_ROWS // LANES + 1, 2), np.int64),
+        *(np.empty(MOST_CELL_ROWS + LANES, kind) for kind in (np.int32, np.float32, np.float32)),
+    )
+
+
 class CellScan(Screened):
     least_job = 8 * GUESTS
 
@@ -120,40 +176,11 @@ class CellScan(Screened):
         self.can_split_rows = self.seconds_per_query(1) * GUESTS > 4e-4
 
     def _coded(self, ids: NDArray[np.int32], edges: NDArray[np.int64], threads: int) -> Cells:
-        width, coding, count = self.space.width, self.coding, len(edges) - 1
-        stride = _whole(width, LANES) * LANES
-        first_panels = np.concatenate([[0], np.cumsum(_whole(np.diff(edges), PANEL))])
-        panels = first_panels[-1]
-        centres = aligned((_whole(count, PANEL) * PANEL, stride), np.float32, 0)
-        cells = Cells(
-            centres=centres[:count],
-            centre_panels=aligned((len(centres) // PANEL, width, PANEL), np.float32),
-            order=np.argsort(np.arange(count) * _GOLDEN_RATIO % 1),
-            first_panels=first_panels,
-            notes=np.zeros((count, 3), np.float32),
-            radii=np.empty(panels, np.float32),
-            words=aligned((panels, _whole(width, coding.columns_per_word), PANEL), coding.word),
-            biases=aligned((panels, PANEL), np.float32, np.nan),
-            steps=aligned((panels, PANEL), np.float32, 0),
-            rows=aligned((panels, PANEL), np.int32, 0),
-        )
-
-        cells.words[first_panels[1:] - 1] = 0  # the last panel of a cell may have lanes to spare
-
-        def code(run: tuple[int, int]) -> None:
-            own = ids[edges[run[0]] : edges[run[1]]]
-            codes = np.empty(_whole(stride, coding.columns_per_word), coding.word)
-            scratch = (
-                np.empty(len(own), np.float32),
-                np.empty(len(own), np.float32),
-                np.empty_like(own),
-                codes,
-            )
-            cell_coder(coding)(cells, edges, *run, ids, _points(self.space, own), scratch, self.space.power)
-
-        chunks = np.unique(edges[:-1] // max(1, _CHUNK_VALUES // stride), return_index=True)[1].tolist()
-        run_all(code, list(zip(chunks, [*chunks[1:], count], strict=True)), threads)
-        cells.centre_panels[:] = centres[:, :width].reshape(-1, PANEL, width).transpose(0, 2, 1)
+        cells = empty_cells(edges, self.space.width, self.coding)
+        code_cells(cells, self.coding, self.space, ids, edges, np.arange(len(edges) - 1), threads)
+        by_panel = cells.centre_panels.transpose(0, 2, 1)
+        by_panel[-1] = 0
+        by_panel[np.divmod(np.arange(len(cells.centres)), PANEL)] = cells.centres[:, : self.space.width]
         return cells
 
     def seconds_per_query(self, k: int) -> float:
@@ -177,13 +204,8 @@ class CellScan(Screened):
             bands=np.empty((4, slots), np.float32),
             reaches=np.empty(slots, np.float32),
             guests=np.empty((3, slots + 1), np.int32),
-            codes=aligned((GUESTS, _whole(stride, coding.columns_per_word)), coding.word, 0),
-            crop=Crop(
-                aligned((MOST_CELL_ROWS // PANEL + 1, GUESTS, PANEL), np.float32),
-                np.empty(MOST_CELL_ROWS // PANEL + 1, np.int64),
-                np.empty((MOST_CELL_ROWS // LANES + 1, 2), np.int64),
-                *(np.empty(MOST_CELL_ROWS + LANES, kind) for kind in (np.int32, np.float32, np.float32)),
-            ),
+            codes=aligned((GUESTS, whole(stride, coding.columns_per_word)), coding.word, 0),
+            crop=empty_crop(),
         )
 
     def _call(self, job: Job, scratch: Visits, share: int, shares: int) -> Callable[[], None]:

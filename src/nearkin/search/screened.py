@@ -25,7 +25,6 @@ _ALL_ALLOWED, _NO_SCOPES, _NO_RADII = (
     np.empty(0),
 )
 _JOB_SECONDS = 0.1  # Python sees Ctrl-C between jobs
-_JOB_BYTES = 1 << 23  # of queries, and again of shortlists
 _MOST_KEPT_K = 4096
 _RADIUS_ROOM = 240
 _TRIAL_QUERIES = 12
@@ -41,6 +40,7 @@ class Screened(ABC):
     batch = 1  # how many queries the kernel likes to have in progress
     least_job = 1  # in queries; fewer would waste the kernel's time
     can_split_rows = False
+    job_bytes = 1 << 23  # of queries, and again of shortlists
 
     def __init__(self, space: Space, next_copy: NDArray[np.int32], dtype: type) -> None:
         self.space, self._height = space, len(space.rows)
@@ -78,7 +78,7 @@ class Screened(ABC):
         if k and not self._stored[False].gauge["bounded_above"]:
             room = k + max(k // 2, LANES)  # only measuring can lower the limit
         size = -(-room // LANES) * LANES + 2 * LANES
-        slots = max(1, min(count, self.batch, _JOB_BYTES // (20 * size)))
+        slots = max(1, min(count, self.batch, self.job_bytes // (20 * size)))
         lists = Shortlists(
             k,
             room,
@@ -148,7 +148,7 @@ class Screened(ABC):
         seconds = self.seconds_per_query(k)
         threads = thread_count(n_jobs, seconds * max(queries.shape[0], self.least_job // 8))
         most = min(
-            max(int(_JOB_SECONDS / seconds), self.least_job), _JOB_BYTES // (8 * queries.shape[1]), 16384
+            max(int(_JOB_SECONDS / seconds), self.least_job), self.job_bytes // (8 * queries.shape[1]), 16384
         )
         return spans(queries.shape[0], threads, most), threads
 
