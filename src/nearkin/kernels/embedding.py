@@ -1,10 +1,18 @@
 """Rows of a table as points: each feature picks a vector from a lookup table, and the vectors are added."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.compiling import kernel
+from nearkin.kernels.compiling import kernel, routine
+from nearkin.kernels.soft_vote import AXES
+from nearkin.kernels.vector import load, load_first, splat, store, store_first
+
+
+class Rows(NamedTuple):
+    positions: Any  # (rows, features), from `locate`
+    offsets: Any  # where each feature's slots start in a table
+    features: Any  # those that count
 
 
 @kernel
@@ -32,36 +40,44 @@ def locate(values: Any, knots: Any, knot_starts: Any, offsets: Any, positions: A
             positions[row, feature] = position
 
 
-@kernel
-def embed(positions: Any, rows: Any, offsets: Any, table: Any, points: Any) -> None:
-    """Add up the features' vectors for some rows, interpolating between slots."""
-    for at in range(len(rows)):
-        point = points[at]
-        for axis in range(len(point)):
-            point[axis] = 0
-        for feature in range(positions.shape[1]):
-            position = positions[rows[at], feature]
-            slot = int(position)
-            share = position - np.float32(slot)
-            low = table[offsets[feature] + slot]
-            high = table[offsets[feature] + slot + (share > 0)]
-            for axis in range(len(point)):
-                point[axis] += low[axis] + share * (high[axis] - low[axis])
+@routine
+def add_up(rows: Rows, chosen: Any, table: Any, points: Any) -> None:
+    """Add up the features' vectors for the chosen rows, interpolating between slots."""
+    width = table.shape[1]
+    for axis in range(0, width, AXES):
+        for at in range(len(chosen)):
+            point = splat(np.float32(0), AXES)
+            for feature in rows.features:
+                position = rows.positions[chosen[at], feature]
+                slot = int(position)
+                share, start = position - np.float32(slot), (rows.offsets[feature] + slot) * width + axis
+                low = load_first(table, start, width - axis, AXES)
+                high = load_first(table, start + width * (share > 0), width - axis, AXES)
+                point += low + (high - low) * share
+            store_first(points, at * width + axis, width - axis, point)
+
+
+@routine
+def hand_back(rows: Rows, chosen: Any, pulls: Any, table: Any) -> None:
+    """The transpose of `add_up`, for a multiple of AXES: add each row's pull to the slots of its point."""
+    width = table.shape[1]
+    for axis in range(0, width, AXES):
+        for at in range(len(chosen)):
+            pull = load(pulls, at * width + axis, AXES)
+            for feature in rows.features:
+                position = rows.positions[chosen[at], feature]
+                slot = int(position)
+                share, low = position - np.float32(slot), (rows.offsets[feature] + slot) * width + axis
+                high, upper = low + width * (share > 0), pull * share
+                store(table, low, load(table, low, AXES) + (pull - upper))
+                store(table, high, load(table, high, AXES) + upper)
 
 
 @kernel
-def scatter(positions: Any, rows: Any, offsets: Any, pulls: Any, table: Any) -> None:
-    """The transpose of `embed`: add each row's pull to the slots that made its point."""
-    for at in range(len(rows)):
-        pull = pulls[at]
-        for feature in range(positions.shape[1]):
-            position = positions[rows[at], feature]
-            slot = int(position)
-            share = position - np.float32(slot)
-            low = table[offsets[feature] + slot]
-            for axis in range(len(pull)):
-                low[axis] += (np.float32(1) - share) * pull[axis]
-            if share > 0:
-                high = table[offsets[feature] + slot + 1]
-                for axis in range(len(pull)):
-                    high[axis] += share * pull[axis]
+def embed(rows: Rows, chosen: Any, table: Any, points: Any) -> None:
+    add_up(rows, chosen, table, points)
+
+
+@kernel
+def scatter(rows: Rows, chosen: Any, pulls: Any, table: Any) -> None:
+    hand_back(rows, chosen, pulls, table)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from nearkin.kernels.embedding import locate
 from nearkin.tables.schema import Cells, Schema
 
-RAMPS = 10
+RAMPS = 16
 _ALL_RAMPS = 2000  # shared among the numbers of a wide table, down to one each
 _LEVELS_ALWAYS_KEPT = 32  # beyond these, a level seen once shares a slot with those never seen
 _DAY = 86_400.0

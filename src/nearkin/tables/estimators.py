@@ -28,7 +28,7 @@ class _TakesTables(BaseEstimator):
 
 class _Auto(TableModel):
     def fit(self, X: Any, y: Any) -> Self:
-        if np.ndim(y) == 2 and np.shape(y)[1] == 1:
+        if np.asarray(y).shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected"
             warnings.warn(message, DataConversionWarning, stacklevel=2)
         return super().fit(X, y)
@@ -156,7 +156,7 @@ class LearnedMetric(TransformerMixin, _TakesTables):
     def transform(self, X: Any) -> NDArray[np.float64]:
         """The rows as points, with shape (rows, dimensions)."""
         check_is_fitted(self)
-        return self._model.transform(self.schema_.aligned(read_table(X), type(self).__name__)).astype(
+        return self._model.coordinates(self.schema_.aligned(read_table(X), type(self).__name__)).astype(
             np.float64
         )
 

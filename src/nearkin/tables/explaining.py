@@ -111,7 +111,8 @@ def explanations(
             assert batch.probabilities is not None
             floor, power = fitted.calibration.floor, fitted.calibration.power
             if (floor, power) != (0, 1):
-                how = f"each share plus {floor / len(classes):.2g}, to the power {power:.3g}, rescaled to sum to 1"
+                added = floor / len(classes)
+                how = f"each share plus {added:.2g}, to the power {power:.3g}, rescaled to sum to 1"
                 steps.append(Step("calibration", how, by_class(sharpened(vote[None], floor, power)[0])))
             if fitted.class_weights is not None:
                 how = "each probability times its class's weight, rescaled to sum to 1"
@@ -120,7 +121,7 @@ def explanations(
         own = fitted.assessment(tally.take([row]), None, query).notices
         notices = [notice.message for notice in [*rescaled, *own] if notice.column not in hidden]
         if len(rows) and batch.unusualness[row] > UNUSUAL_BEYOND:
-            notices.append(f"its neighbours are farther than for {UNUSUAL_BEYOND:.0%} of held-out rows")
+            notices.append(f"its cases are farther than for {UNUSUAL_BEYOND:.0%} of held-out rows")
         beyond = [name for name, position in fitted.schema.numeric.items() if outside[row, position]]
         yield Explanation(
             id=None if hides_ids else plain(names[row]),

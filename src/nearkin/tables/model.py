@@ -180,7 +180,7 @@ class TableModel(FittedAttributes):
         new = [] if classes is None else sorted(set(targets.tolist()) - set(classes.tolist()))
         return [Notice("new_class", None, f"the class {listed(new)} is new to the model")] if new else []
 
-    def transform(self, X: Any) -> NDArray[Any]:
+    def coordinates(self, X: Any) -> NDArray[Any]:
         """Rows as points in the space that is searched, with shape (rows, dimensions)."""
         return self._fitted.space.place(self._queries(X)[0]).points
 

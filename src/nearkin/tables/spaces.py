@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.embedding import embed
+from nearkin.kernels.embedding import Rows, embed
 from nearkin.metrics import Metric, resolve_metric
 from nearkin.tables.encoding import Encoder, Feature
 from nearkin.tables.schema import Cells
@@ -51,6 +51,11 @@ class LearnedSpace:
     def metric(self) -> Metric:
         return resolve_metric("euclidean")
 
+    @cached_property
+    def _live_features(self) -> NDArray[np.int64]:
+        live = self.vectors.any(axis=1) | (self.effects is not None and self.effects.any(axis=1))
+        return np.flatnonzero(np.logical_or.reduceat(live, self.encoder.offsets[:-1]))
+
     @staticmethod
     def weighting(distances: NDArray[np.float64]) -> NDArray[np.float64]:
         weights = np.minimum(distances[:, :1], np.finfo(float).max) - distances
@@ -64,7 +69,7 @@ class LearnedSpace:
 
         def sums(table: NDArray[np.float32]) -> NDArray[np.float32]:
             points = np.empty((len(rows), table.shape[1]), np.float32)
-            embed(positions, rows, self.encoder.offsets, table, points)
+            embed(Rows(positions, self.encoder.offsets, self._live_features), rows, table, points)
             return points
 
         if self.effects is None:

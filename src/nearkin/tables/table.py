@@ -62,13 +62,13 @@ def read_table(data: Any, typed: bool = False) -> Table:
     """Read a frame, a 2-d array, a dict of columns or a list of rows. `typed` notes categorical types."""
     if isinstance(data, Table):
         return data
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(data):
+        raise TypeError("a sparse matrix is not a table; use KNeighborsClassifier, or pass X.toarray()")
     if isinstance(data, Mapping):
         return _from_columns(data)
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
         names = dict.fromkeys(name for row in data for name in row)
         return _from_columns({name: [row.get(name) for row in data] for name in names})
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(data):
-        raise TypeError("a sparse matrix is not a table; use KNeighborsClassifier, or pass X.toarray()")
     if not isinstance(data, np.ndarray | list | tuple):
         import narwhals.stable.v2 as nw
 
