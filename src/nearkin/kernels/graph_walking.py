@@ -1,0 +1,228 @@
+"""The walk down a graph's layers, towards a point."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.kernels.compiling import kernel, routine, step
+from nearkin.kernels.job import SCREENED, Job
+from nearkin.kernels.node_codes import Codes, Probe, doubt_of, fetch_node, probe_point, total_to
+from nearkin.kernels.ordering import LANES
+from nearkin.kernels.shortlist import begin, finish, first_admitted_copy, offer
+from nearkin.kernels.vector import (
+    by_reference,
+    load,
+    local_array,
+    lowest_bit,
+    maximum,
+    minimum,
+    prefetch,
+    reinterpret,
+    row_of,
+    store,
+)
+
+# A beam is an ordered array of keys: a total's bits, then a node, then two flags. Zeros lead up to its
+# first key, at KEYS, and it has that many places to spare at its end.
+KEYS = 8
+_EXPANDED, _BARRED = np.uint64(1), np.uint64(2)
+_NODE_SHIFT, _TOTAL_SHIFT = np.uint64(2), np.uint64(33)
+_NO_KEY = np.uint64(2**64 - 1)
+_IN_SCOPE, _OUT_OF_SCOPE, _SHUNNED = range(3)
+_RUN = 64
+_WORDS_IN_FLIGHT = 48 * LANES
+
+
+class Layers(NamedTuple):
+    """A layer is the first so many nodes. Those of the smallest are all tried, so it has no links."""
+
+    sizes: NDArray[np.int64]  # rising
+    links: NDArray[np.int32]  # (nodes of each layer in turn, degree); a node's own number ends its links
+    rows: NDArray[np.int32]  # per node
+
+
+class Trail(NamedTuple):
+    """Scratch for one walk at a time."""
+
+    point: NDArray[np.float32]
+    probe: Probe
+    marks: NDArray[np.uint32]  # a bit per node, all clear between walks
+    queue: NDArray[np.int32]  # the marked nodes, and a spare place
+    beam: NDArray[np.uint64]
+
+
+@step
+def key_of(total: Any, node: int) -> Any:
+    return np.uint64(reinterpret(total, np.uint32)) << _TOTAL_SHIFT | np.uint64(node) << _NODE_SHIFT
+
+
+@step
+def node_of(key: Any) -> int:
+    return np.int64(key >> _NODE_SHIFT) & 0x7FFFFFFF
+
+
+@step
+def total_of(key: Any) -> Any:
+    return reinterpret(np.uint32(key >> _TOTAL_SHIFT), np.float32)
+
+
+@step
+def insert(beam: Any, end: int, key: Any) -> int:
+    """Add a key to those before `end`. Returns a place at or shortly before its own."""
+    beam[np.uint64(end)], at = _NO_KEY, end & -KEYS
+    while True:
+        store(beam, at, minimum(load(beam, at, KEYS), maximum(load(beam, at - 1, KEYS), key)))
+        if beam[np.uint64(at - 1)] <= key:
+            return at
+        at -= KEYS
+
+
+@step
+def enqueue(trail: Trail, queued: int, node: int) -> int:
+    """Queue a node unless it is marked. Returns the queue's length."""
+    word, bit = np.uint64(node >> 5), node & 31
+    marks = np.int64(trail.marks[word])
+    trail.marks[word], trail.queue[np.uint64(queued)] = marks | 1 << bit, node
+    return queued + (~marks >> bit & 1)
+
+
+@step
+def clear_marks(trail: Trail, queued: int) -> None:
+    for turn in range(np.uint64(queued)):
+        trail.marks[np.uint64(trail.queue[turn] >> 5)] = 0
+
+
+@step
+def _next_unexpanded(beam: Any, at: int, end: int) -> int:
+    while at < end:
+        lanes = (load(beam, at, KEYS) & _EXPANDED) == 0
+        if lanes:
+            return at + lowest_bit(lanes)
+        at += KEYS
+    return at
+
+
+def _walker(standing_of: Any) -> Any:
+    @routine
+    def walk(layers: Layers, codes: Codes, trail: Trail, effort: int, job: Any) -> Any:
+        """Fill the beam with the nearest `effort` nodes that are not barred, and the barred among them.
+
+        Returns the beam's end and how many nodes were tried. A beam that overflows is emptied.
+        """
+        beam, queue, degree = trail.beam, trail.queue, layers.links.shape[1]
+        keys, ahead = local_array(_RUN, np.uint64), 2 + _WORDS_IN_FLIGHT // (codes.words.shape[1] + LANES)
+        queued = fetched = scored = admitted = first_link = 0
+        end, limit = KEYS, _NO_KEY
+        for node in range(layers.sizes[0]):
+            queued = enqueue(trail, queued, node)
+        for layer in range(len(layers.sizes)):
+            # In the last layer a node is expanded before all that is queued is scored, to keep memory busy.
+            is_last = layer == len(layers.sizes) - 1
+            reach = KEYS if layer == 0 else len(beam) if is_last else KEYS + 1 + (effort >> 4)
+            lag, cursor = ahead // 2 if is_last else 0, KEYS
+            for at in range(KEYS, end, KEYS):
+                store(beam, at, load(beam, at, KEYS) & ~_EXPANDED)
+            while True:
+                while queued - scored <= lag:
+                    cursor = _next_unexpanded(beam, cursor, end)
+                    if cursor >= min(end, reach):
+                        cursor = min(cursor, end)
+                        break
+                    beam[np.uint64(cursor)] |= _EXPANDED
+                    node = node_of(beam[np.uint64(cursor)])
+                    for link in row_of(layers.links, first_link + node):
+                        if link == node:
+                            break
+                        queued = enqueue(trail, queued, link)
+                if scored == queued:
+                    break
+                stop, found = min(queued - lag if queued - scored > lag else queued, scored + _RUN), 0
+                for turn in range(scored, stop):
+                    while fetched < min(queued, turn + ahead):
+                        fetch_node(codes, queue[np.uint64(fetched)])
+                        fetched += 1
+                    node = queue[np.uint64(turn)]
+                    keys[np.uint64(found)] = key = key_of(total_to(codes, trail.probe, node), node)
+                    found += key < limit
+                scored = stop
+                for entry in range(np.uint64(found)):
+                    key = keys[entry]
+                    standing = standing_of(layers, job, node_of(key)) if key < limit else _SHUNNED
+                    if standing == _SHUNNED:
+                        continue
+                    if end + KEYS >= len(beam):
+                        clear_marks(trail, queued)
+                        return KEYS, queued
+                    for link in range(0, degree if is_last else 0, LANES):
+                        prefetch(layers.links, (first_link + node_of(key)) * degree + link)
+                    barred = standing == _OUT_OF_SCOPE
+                    cursor = min(cursor, insert(beam, end, key | _BARRED if barred else key))
+                    end, admitted = end + 1, admitted + (not barred)
+                    if admitted > effort:
+                        end, admitted = end - 1, effort
+                    if admitted == effort:
+                        while beam[np.uint64(end - 1)] & _BARRED:
+                            end -= 1
+                        limit = beam[np.uint64(end - 1)]
+            first_link += layers.sizes[layer] if layer else 0
+        clear_marks(trail, queued)
+        return end, queued
+
+    return walk
+
+
+@step
+def _unrestricted(_layers: Layers, _job: Any, _node: int) -> int:
+    return _IN_SCOPE
+
+
+@step
+def _by_scope(layers: Layers, job: Job, node: int) -> int:
+    """A row that is left out is not even passed through: its links would give its neighbours away."""
+    if len(job.stored.allowed) == 0 and len(job.asked.scopes) == 0:
+        return _IN_SCOPE
+    state, row = job.lists.states[0], np.int64(layers.rows[node])
+    if first_admitted_copy(job, state, row) >= 0:
+        return _IN_SCOPE
+    return _SHUNNED if row == state.excluded else _OUT_OF_SCOPE
+
+
+_walk_freely, _walk_in_scope = _walker(_unrestricted), _walker(_by_scope)
+
+
+@kernel
+def locate(all_layers: Layers, all_codes: Codes, scratch: Trail, points: Any, effort: int, out: Any) -> None:
+    """Write the nearest nodes to each point, in order. The last is repeated if there are too few."""
+    layers, codes, trail = by_reference(all_layers), by_reference(all_codes), by_reference(scratch)
+    for turn in range(len(points)):
+        probe_point(codes, row_of(points, turn), trail.probe)
+        end, _ = _walk_freely(layers, codes, trail, effort, 0)
+        for place in range(out.shape[1]):
+            out[turn, place] = node_of(trail.beam[min(KEYS + place, end - 1)])
+
+
+@kernel
+def search(all_layers: Layers, all_codes: Codes, whole_job: Job, scratch: Trail, effort: int) -> None:
+    layers, codes = by_reference(all_layers), by_reference(all_codes)
+    job, trail = by_reference(whole_job), by_reference(scratch)
+    rows = local_array(LANES, np.int32)
+    lowers, uppers = local_array(LANES, np.float32), local_array(LANES, np.float32)
+    # The more effort is spent on the walk, the less a finalist is ruled out on its code's word.
+    caution = 0.4 + 0.2 * math.log2(effort / job.lists.k)
+    for query in range(len(job.asked.queries)):
+        begin(job, 0, query, trail.point)
+        probe_point(codes, trail.point, trail.probe)
+        end, tried = _walk_in_scope(layers, codes, trail, effort, job)
+        job.lists.tally[SCREENED] += tried
+        for first in range(KEYS, end, LANES):
+            for lane in range(LANES):
+                key = trail.beam[min(first + lane, end - 1)]
+                total, node = total_of(key), node_of(key)
+                margin = caution * doubt_of(codes, trail.probe, node, total)
+                lowers[lane] = total - margin if first + lane < end and not key & _BARRED else np.nan
+                uppers[lane] = total + margin
+                rows[lane] = layers.rows[node] if lowers[lane] <= job.lists.states[0].limit else 0
+            offer(job, 0, load(rows, 0, LANES), load(lowers, 0, LANES), load(uppers, 0, LANES))
+        finish(job, 0)

@@ -1,0 +1,111 @@
+"""Building a graph in bulk, a layer at a time from the smallest.
+
+The nodes of the layer before lead overlapping groups, and each node joins those of its nearest leaders.
+All pairs in a group go through the exact engine's tile, and the nearest are the candidates for links.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearkin.kernels import codings, norms
+from nearkin.kernels.graph_building import MOST_CANDIDATES, MOST_GROUP_ROWS, connect, invert, pairer, prune
+from nearkin.kernels.graph_walking import Layers
+from nearkin.kernels.node_codes import FLOATS
+from nearkin.kernels.ordering import LANES
+from nearkin.kernels.target import GUESTS, PANEL
+from nearkin.memory import aligned
+from nearkin.search.nodes import Nodes
+from nearkin.threads import run_all, spans, thread_count
+
+_LAYER_RATIO = 48
+_LEADERS = 8  # of each node
+_LEADER_EFFORT = 12
+_NEAR = 12  # candidates from each group, counting the node itself and the leader
+_LEEWAY = 1.2  # of totals, in pruning
+_BACK_LEEWAY = 1.2
+_TASK_ROWS = 1 << 14
+
+
+def layer_sizes(count: int) -> NDArray[np.int64]:
+    sizes = [count]
+    while sizes[0] > 4 * _LEADERS:
+        sizes.insert(0, max(sizes[0] // _LAYER_RATIO, _LEADERS))
+    return np.array(sizes, np.int64)
+
+
+def _inverted(table: NDArray[np.int32], values: int, skips_own: bool) -> tuple[Any, Any]:
+    edges, places = np.zeros(values + 2, np.int64), np.empty(table.size, np.int64)
+    invert(table, skips_own, edges, places)
+    return edges[:-1], places[: edges[-1]]
+
+
+def _near_in_groups(nodes: Nodes, leaders: NDArray[np.int32], groups: int, threads: int) -> NDArray[np.int32]:
+    """Each node's leaders and, for each of those, some near nodes in its group."""
+    coding = codings.floats(norms.SQUARES) if nodes.codes.bits == FLOATS else codings.DOT_PRODUCTS
+    space, (edges, slots) = nodes.space, _inverted(leaders, groups, False)
+    stride = -(-space.width // LANES) * LANES
+    words = stride // coding.columns_per_word
+    near = aligned((leaders.size, _NEAR), np.int32)
+    # A popular leader's group is cut up. Nodes are numbered by place, so the pieces still hold near ones.
+    pieces = [
+        slots[edges[group] : edges[group + 1]][span]
+        for group in np.flatnonzero(np.diff(edges))
+        for span in spans(int(edges[group + 1] - edges[group]), 1, MOST_GROUP_ROWS)
+    ]
+
+    def pair_up(span: slice) -> None:
+        most = -(-max(map(len, pieces[span])) // PANEL) * PANEL
+        points, centre = aligned((most, stride), np.float32, 0), aligned((stride,), np.float32)
+        panels = aligned((most // PANEL, words, PANEL), coding.word, 0), *aligned((2, most), np.float32)
+        codes = aligned((GUESTS * words,), coding.word)
+        for own in pieces[span]:
+            members = (own // _LEADERS).astype(np.int32)
+            placed = space.points(nodes.rows[members], points[: len(own)])
+            pairer(coding)(placed, members, centre, panels, codes, own, near)
+
+    run_all(pair_up, spans(len(pieces), threads, 4 * _TASK_ROWS // (_LAYER_RATIO * _LEADERS)), threads)
+    near[:, -1] = leaders.ravel()  # these links join a cluster that has no leader to the rest
+    return near.reshape(len(leaders), -1)
+
+
+def _prune_all(nodes: Nodes, offers: tuple[Any, ...], leeway: float, links: Any, threads: int) -> None:
+    def some(span: slice) -> None:
+        trail = nodes.trail(len(links), MOST_CANDIDATES)
+        prune(nodes.codes, trail, offers, span.start, span.stop, leeway, links)
+
+    run_all(some, spans(len(links), threads, _TASK_ROWS), threads)
+
+
+def _link_layer(nodes: Nodes, above: Layers, links: NDArray[np.int32]) -> None:
+    count, old = len(links), int(above.sizes[-1])
+    threads = thread_count(None, count * 1e-5)
+    leaders = nodes.nearest(above, nodes.rows[:count], _LEADERS, _LEADER_EFFORT)
+    # Nodes with the same leader get numbers in a run, so a walk stays within few pages of memory.
+    order = old + np.argsort(leaders[old:, 0].astype(np.int64) * old + leaders[old:, 1], kind="stable")
+    nodes.rows[old:count], leaders[old:] = nodes.rows[order], leaders[order]
+    nodes.code(old, count)
+    offers = (
+        _near_in_groups(nodes, leaders, old, threads),
+        np.zeros(count + 1, np.int64),
+        leaders[:0, 0].copy(),
+    )
+    _prune_all(nodes, offers, _LEEWAY, links, threads)
+    del offers
+    edges, places = _inverted(links, count, True)
+    places //= links.shape[1]
+    _prune_all(nodes, (links, edges, places.astype(np.int32)), _BACK_LEEWAY, links, threads)
+    parents = np.full(count, -1, np.int32)
+    connect(links, int(above.sizes[0]), leaders[:, 0].copy(), parents, np.empty_like(parents))
+
+
+def link(nodes: Nodes, degree: int) -> Layers:
+    """Renumber, code and link nodes that are in random order."""
+    sizes = layer_sizes(len(nodes.rows))
+    links, first = aligned((int(sizes[1:].sum()), degree), np.int32), 0
+    nodes.code(0, int(sizes[0]))
+    for layer, size in enumerate(sizes[1:], 1):
+        _link_layer(nodes, Layers(sizes[:layer], links, nodes.rows), links[first : first + size])
+        first += size
+    return Layers(sizes, links, nodes.rows)
