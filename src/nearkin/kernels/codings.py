@@ -139,7 +139,7 @@ def _dot_guest(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
 @step
 def _likely_dot_guest(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
     """Rounding errors mostly cancel. These bounds allow for their likely sum, so they prove nothing."""
-    square, size, code_sum, _, _ = _quantise(point, centre, 127, 0, codes)
+    square, size, code_sum, _, _ = quantise(point, centre, 127, 0, codes)
     lengths = notes[LONGEST_CODE] * notes[LONGEST_CODE] + square / size / size
     allowance = np.int32(_LIKELY_ERROR * math.sqrt(lengths)) + 1
     return allowance - _CODE_BIAS * code_sum, -2 * size, square, 4 * size * allowance, 0.0, 0.0
@@ -148,7 +148,7 @@ def _likely_dot_guest(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
 @step
 def _plain_dot_guest(point: Any, centre: Any, _notes: Any, codes: Any) -> Any:
     """Both bounds are the best estimate."""
-    square, size, code_sum, _, _ = _quantise(point, centre, 127, 0, codes)
+    square, size, code_sum, _, _ = quantise(point, centre, 127, 0, codes)
     return -_CODE_BIAS * code_sum, -2 * size, square, 0.0, 0.0, 0.0
 
 
