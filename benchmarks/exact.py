@@ -13,13 +13,14 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import processes
 import workloads
-from peers import THREADS, Search, peers_for
+from peers import THREADS, Search, hold_intelex_to_avx2, peers_for
 from scipy.spatial.distance import cdist
 from timing import best_seconds, duration, geometric_mean, print_header, print_row
 from workloads import Workload, gaussian
@@ -184,7 +185,7 @@ def traps(_: Any) -> None:
 
 
 def _predictors(work: Workload, labels: Any) -> dict[str, Callable[[], Any]]:
-    """Fit plus predict. A peer that only searches is let off the vote."""
+    """Fit plus predict. For a peer that only searches, NumPy takes the vote."""
     import sklearn.neighbors
     import sklearnex.neighbors
 
@@ -195,13 +196,19 @@ def _predictors(work: Workload, labels: Any) -> dict[str, Callable[[], Any]]:
             getattr(module, kind)(10, algorithm=algorithm).fit(work.rows, labels).predict(work.queries)
         )
 
+    def by_search(build: Callable[[], Search]) -> Any:
+        votes = labels[build()(work.queries, 10)]
+        if labels.dtype.kind == "f":
+            return votes.mean(axis=1)
+        classes = labels.max() + 1
+        votes += np.arange(len(votes))[:, None] * classes
+        return np.bincount(votes.ravel(), minlength=len(votes) * classes).reshape(-1, classes).argmax(axis=1)
+
     predictors = {"nearkin": by_estimator(nearkin, "auto")}
     for name, build in peers_for(work.rows, work.metric).items():
         module = {"scikit-learn": sklearn.neighbors, "intelex": sklearnex.neighbors}.get(name.split()[0])
         algorithm = "brute" if "brute" in name else "kd_tree"
-        predictors[name] = (
-            by_estimator(module, algorithm) if module else lambda b=build: b()(work.queries, 10)
-        )
+        predictors[name] = by_estimator(module, algorithm) if module else partial(by_search, build)
     return predictors
 
 
@@ -248,6 +255,7 @@ def avx2(options: Any) -> None:
             [sys.executable, __file__, *vectors, "--untitled", "avx2"], env=os.environ | AVX2, check=True
         )
         return
+    hold_intelex_to_avx2()
     compare([*_batches(options, ["fashion"]), gaussian(1_000_000, 3, 10_000)], dtypes=[np.float32])
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -109,3 +110,20 @@ def peers_for(rows: Any, metric: str, trees: bool | None = None) -> dict[str, Ca
         "pynanoflann": (_pynanoflann, trees and metric in norms[:2]),
     }
     return {name: partial(build, rows, metric) for name, (build, serves) in every.items() if serves}
+
+
+def hold_intelex_to_avx2() -> None:
+    """oneDAL has no variable for this, only `Environment::setCpuId`, which must come before any other call."""
+    import ctypes
+
+    import onedal  # noqa: F401
+
+    with Path("/proc/self/maps").open() as maps:
+        library = ctypes.CDLL(next(line.split()[-1] for line in maps if "libonedal_core" in line))
+    environment = library["_ZN4daal8services10interface111Environment11getInstanceEv"]
+    environment.restype, avx2 = ctypes.c_void_p, 4
+    chosen = library["_ZN4daal8services10interface111Environment8setCpuIdEi"](
+        ctypes.c_void_p(environment()), avx2
+    )
+    if chosen != avx2:
+        raise SystemExit("scikit-learn-intelex could not be held to AVX2")

@@ -28,7 +28,7 @@ FAN = LANES
 @step
 def _widest_column(points: Any, ids: Any, start: int, stop: int) -> Any:
     """The column along which a sample of the points is most spread out, and its spread."""
-    width, stride = points.shape[1], max(1, (stop - start) // (16 if stop - start < 512 else 48))
+    width, stride = points.shape[1], max(1, (stop - start) // (12 if stop - start < 512 else 48))
     best, best_spread, spreads = 0, -1.0, local_array(LANES, points.dtype)
     for first in range(0, width, LANES):
         origin = load_first(points, ids[start] * width + first, width - first, LANES)
@@ -130,20 +130,20 @@ def split_runs(
 
 
 @kernel
-def fill_leaves(points: Any, ids: Any, runs: Any, leaves: Any, rows: Any, boxes: Any) -> None:
-    """Lay out each run of points as a column-major leaf padded with NaN, and write its box (2, columns).
+def fill_leaves(points: Any, ids: Any, edges: Any, leaves: Any, rows: Any, boxes: Any) -> None:
+    """Lay out the ids between two edges as a column-major leaf padded with NaN, and write its box (2, columns).
 
-    The runs are consecutive, and `points` holds theirs alone.
+    `points` begins with that of the first edge.
     """
     width, size, flat = leaves.shape[1], leaves.shape[2], part(points, 0, points.size)
-    for leaf in range(len(runs)):
-        start, count = runs[leaf, 0], runs[leaf, 1] - runs[leaf, 0]
+    for leaf in range(len(leaves)):
+        start, count = edges[leaf], edges[leaf + 1] - edges[leaf]
         for lane in range(size):
             rows[leaf, lane] = ids[start + lane] if lane < count else -1
         for column in range(width):
             values, source = (
                 part(leaves, (leaf * width + column) * size, size),
-                (start - runs[0, 0]) * width + column,
+                (start - edges[0]) * width + column,
             )
             for lane in range(count):
                 values[np.uint64(lane)] = flat[np.uint64(source + lane * width)]

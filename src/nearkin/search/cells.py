@@ -32,13 +32,14 @@ _GAPS_BYTES = 1 << 23
 
 
 def build_seconds(count: int, width: int) -> float:
-    return 1e-4 + count * (3e-8 + 8e-10 * width)
+    return 1.5e-4 + count * (1.2e-7 + 2.5e-9 * width)
 
 
 def query_seconds(rows_screened: float, width: int, coding: Coding, k: int, together: int) -> float:
     """The time for one query of `together` in a call; a tile takes as long for one as for GUESTS."""
     steps = width / coding.columns_per_word * {np.int32: 1, np.float32: 1.5, np.uint64: 3}[coding.word]
-    return 5e-7 + 1e-7 * k + rows_screened * (steps + 8) * 1e-11 * GUESTS / min(together, GUESTS)
+    scanning = rows_screened * (steps + 12) * 1e-11 * GUESTS / min(together, GUESTS)
+    return 5e-7 + (6e-8 + 5e-10 * width) * k + scanning
 
 
 def tuned_coding(space: Space) -> Coding:
@@ -170,7 +171,7 @@ class CellScan(Screened):
         super().__init__(space, next_copy, np.float32)
         self.coding = coding or tuned_coding(space)
         self._scan = scanner(self.coding)
-        threads = thread_count(None, build_seconds(len(ids), space.width) / 4)
+        threads = thread_count(None, build_seconds(len(ids), space.width) / 2)
         self._cells = self._coded(ids, _cell_edges(space, ids, threads), threads)
         self.batch = max(GUESTS, min(1024, _GAPS_BYTES // (4 * len(self._cells.centres))))
         self.can_split_rows = self.seconds_per_query(1) * GUESTS > 4e-4

@@ -24,7 +24,9 @@ ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 
 _SURELY_TREE_COLUMNS = 4
 _SURELY_BRUTE_COLUMNS = 20
-_TRIAL_TREE_ROWS = 8192
+_LIKELY_TREE_COLUMNS = 5.5
+_MOST_TREE_COLUMNS = 128
+_TRIAL_TREE_ROWS = 4096
 _QUERIES_BEFORE_REVIEW = 100
 _RADIUS_AS_K = 32
 _PLANNING_SECONDS = 2e-4
@@ -39,41 +41,52 @@ class Plan(NamedTuple):
 
 def _columns_that_matter(space: Space) -> float:
     """How many columns of equal spread would be as hard for a tree as these."""
-    picks = np.linspace(0, len(space.rows) - 1, 48).astype(np.int32)
+    picks = np.arange(0, len(space.rows), len(space.rows) // 48, dtype=np.int32)
     points = np.sort(space.points(picks, np.empty((len(picks), space.width), np.float32)), axis=0)
     spreads = np.square(points[-3].astype(np.float64) - points[2])
-    return float(spreads.sum() ** 2 / np.square(spreads).sum()) if spreads.any() else space.width
+    total = spreads.sum()
+    return float(total * total / (spreads @ spreads)) if total else space.width
+
+
+def _at_a_glance(space: Space, count: int, trial_pays: bool) -> Plan | None:
+    """The choice, where the spread of the columns settles it."""
+    if space.width <= _SURELY_TREE_COLUMNS or count <= 4 * tree.LEAF:
+        return Plan("kd_tree", f"there are only {count:,} distinct rows of {space.width} columns")
+    columns = _columns_that_matter(space)
+    reason = f"the rows spread over about {columns:.0f} of their {space.width} columns"
+    if space.is_binary or space.width > _MOST_TREE_COLUMNS or columns > _SURELY_BRUTE_COLUMNS:
+        return Plan("brute", reason)
+    if trial_pays:
+        return None
+    return Plan("kd_tree" if columns < _LIKELY_TREE_COLUMNS and space.width <= 64 else "brute", reason)
+
+
+def _rows_a_tree_would_visit(trial: tree.Tree, count: int, stride: int) -> float:
+    """The more of a small tree a query visits, the faster its visits grow with the tree."""
+    growth = math.log(max(trial.rows_per_query / tree.LEAF, 1), max(count / stride / tree.LEAF, 2)) ** 4
+    return float(trial.rows_per_query * stride**growth)
 
 
 def _choose(space: Space, queries: Any, k: int, expected: int) -> tuple[Screened, Plan]:
     """The structure that should be quickest to build and then answer `expected` queries like these."""
     ids, next_copy = distinct_rows(space.rows)
-    count, width = len(ids), space.width
-    if width <= _SURELY_TREE_COLUMNS:
-        return tree.Tree(space, ids, next_copy), Plan("kd_tree", f"the rows have only {width} columns")
-    if count <= 4 * tree.LEAF:
-        return tree.Tree(space, ids, next_copy), Plan("kd_tree", f"there are only {count} distinct rows")
-    if space.is_binary or _columns_that_matter(space) > _SURELY_BRUTE_COLUMNS:
-        return cells.CellScan(space, ids, next_copy), Plan(
-            "brute", "the rows spread over too many columns for a tree"
-        )
+    count, width, stride = len(ids), space.width, max(1, min(len(ids) // _TRIAL_TREE_ROWS, 32))
 
-    stride = max(1, min(count // _TRIAL_TREE_ROWS, 32))
+    def by_cells(screened: float) -> float:
+        each = cells.query_seconds(
+            min(count, screened), width, cells.tuned_coding(space), k, queries.shape[0]
+        )
+        return cells.build_seconds(count, width) + expected * each
+
+    if plan := _at_a_glance(space, count, 8 * tree.build_seconds(count // stride, width) < by_cells(count)):
+        return (tree.Tree if plan.algorithm == "kd_tree" else cells.CellScan)(space, ids, next_copy), plan
     trial = tree.Tree(space, ids[::stride].copy(), next_copy)
-    trial.try_out(queries, k if stride == 1 else max(k // 4, 1))
-    # The more of a small tree a query visits, the faster its visits grow with the tree.
-    leaves = max(count / stride / tree.LEAF, 2)
-    visited = trial.rows_per_query * stride ** (
-        math.log(max(trial.rows_per_query / tree.LEAF, 1), leaves) ** 4
-    )
-    by_tree = expected * tree.query_seconds(visited, width, k) + (stride > 1) * tree.build_seconds(
-        count, width
-    )
-    by_cells = cells.build_seconds(count, width) + expected * cells.query_seconds(
-        min(count, 8 * visited + 500), width, cells.tuned_coding(space), k, queries.shape[0]
-    )
+    trial.try_out(queries, k if stride == 1 else max(k // 2, 1))
+    visited = _rows_a_tree_would_visit(trial, count, stride)
+    building = 0 if stride == 1 else tree.build_seconds(count, width)
     reason = f"a tree would visit about {min(visited / count, 1):.2%} of the rows"
-    if by_cells < by_tree:
+    # Cells rule out whole runs of rows too, though more coarsely.
+    if by_cells(6 * visited + 1000) < building + expected * tree.query_seconds(visited, width, k):
         return cells.CellScan(space, ids, next_copy), Plan("brute", reason)
     chosen = trial if stride == 1 else tree.Tree(space, ids, next_copy)
     chosen.rows_per_query = visited

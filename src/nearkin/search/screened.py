@@ -45,17 +45,10 @@ class Screened(ABC):
     def __init__(self, space: Space, next_copy: NDArray[np.int32], dtype: type) -> None:
         self.space, self._height = space, len(space.rows)
         self.rows_per_query = float(self._height)
-        self._stored = {
-            exact: Stored(
-                tend().address,
-                space.ruler,
-                self._gauge(dtype, exact),
-                space.query_placement,
-                next_copy,
-                _ALL_ALLOWED,
-            )
-            for exact in (False, True)
-        }
+        gauge = self._gauge(dtype, False)
+        stored = Stored(tend().address, space.ruler, gauge, space.query_placement, next_copy, _ALL_ALLOWED)
+        exact = stored._replace(gauge=self._gauge(dtype, True)) if space.is_lossless else stored
+        self._stored = {False: stored, True: exact}
         self._kept = threading.local()
 
     def _gauge(self, dtype: type, exact_queries: bool) -> Any:
@@ -202,7 +195,7 @@ class Screened(ABC):
 
 
 def unscreened_seconds(count: int, width: int) -> float:
-    return 1e-7 + count * (width + 60) * 1.2e-10
+    return 1e-7 + count * (width + 60) * 2e-10
 
 
 class Unscreened(Screened):

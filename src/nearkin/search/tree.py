@@ -21,11 +21,11 @@ _CHUNK_VALUES = 1 << 16
 
 
 def build_seconds(count: int, width: int) -> float:
-    return 6e-5 + count * (1.2e-9 * count.bit_length() + 1.5e-9 * width)
+    return 1e-4 + count * (2.5e-9 * count.bit_length() + 6e-9 * width)
 
 
 def query_seconds(rows_visited: float, width: int, k: int) -> float:
-    return 1e-7 + 2e-8 * k + rows_visited * (width + 12) * 5e-11
+    return 1.5e-7 + 3e-8 * k + rows_visited * (width + 24) * 5e-11
 
 
 def _split(points: Any, ids: NDArray[np.int32], threads: int) -> tuple[Any, Any, int]:
@@ -57,6 +57,30 @@ def _split(points: Any, ids: NDArray[np.int32], threads: int) -> tuple[Any, Any,
     return children, runs, len(levels)
 
 
+def _leaves(
+    space: Space, ids: NDArray[np.int32], edges: Any, dtype: Any, threads: int
+) -> tuple[Any, Any, Any]:
+    """The leaves whose ids lie between the edges, their rows, and their boxes."""
+    count, width = len(edges) - 1, space.width
+    leaves, rows = aligned((count, width, LEAF), dtype), aligned((count, LEAF), np.int32)
+    boxes = np.empty((count, 2, width), dtype)
+
+    def fill(span: slice) -> None:
+        own = ids[edges[span.start] : edges[span.stop]]
+        points = space.points(own, np.empty((len(own), width), dtype))
+        fill_leaves(points, ids, edges[span.start : span.stop + 1], leaves[span], rows[span], boxes[span])
+
+    run_all(fill, spans(count, threads, _CHUNK_VALUES // (LEAF * width)), threads)
+    return leaves, rows, boxes
+
+
+def _are_blurred(boxes: NDArray[np.float32]) -> bool:
+    """Whether many leaves are so small, for where they lie, that float32 cannot tell their rows apart."""
+    some = boxes[:: 1 + len(boxes) // 512]
+    is_blurred = (some[:, 1] - some[:, 0]).max(axis=1) < 1e-5 * np.abs(some[:, 0]).max(axis=1)
+    return np.count_nonzero(is_blurred) > len(some) // 50
+
+
 class Tree(Screened):
     batch = TOGETHER
     least_job = 16
@@ -64,37 +88,34 @@ class Tree(Screened):
     def __init__(
         self, space: Space, ids: NDArray[np.int32], next_copy: NDArray[np.int32], balls: bool = False
     ) -> None:
-        self._dtype = dtype = np.float32 if space.is_lossless or space.is_binary else np.float64
-        super().__init__(space, next_copy, dtype)
         self._walk = walker(space.norm, to_balls if balls else to_boxes)
-        width, threads = space.width, thread_count(None, build_seconds(len(ids), space.width) / 4)
-        if space.is_plain and space.rows.dtype == dtype:
+        width, threads = space.width, thread_count(None, build_seconds(len(ids), space.width) / 2)
+        exact_type = np.float32 if space.is_lossless or space.is_binary else np.float64
+        if space.is_plain and space.rows.dtype == exact_type:
             children, runs, self._levels = _split(for_kernels(space.rows), ids, threads)
         else:
+            points = space.points(ids, np.empty((len(ids), width), exact_type))
             order = np.arange(len(ids), dtype=np.int32)
-            children, runs, self._levels = _split(
-                for_kernels(space.points(ids, np.empty((len(ids), width), dtype))), order, threads
-            )
+            children, runs, self._levels = _split(for_kernels(points), order, threads)
             ids = ids[order]
+            del points
 
         is_leaf = (children == 0) & (runs[..., 1] > runs[..., 0])
-        starts = np.sort(runs[is_leaf, 0], kind="stable")
-        children[is_leaf] = ~np.searchsorted(starts, runs[is_leaf, 0])
-        leaf_runs = np.column_stack([starts, np.append(starts[1:], len(ids))])
-        leaves, rows = aligned((len(starts), width, LEAF), dtype), aligned((len(starts), LEAF), np.int32)
-        boxes = np.empty((len(starts), 2, width), dtype)
-
-        def fill(span: slice) -> None:
-            own = ids[leaf_runs[span.start, 0] : leaf_runs[span.stop - 1, 1]]
-            points = space.points(own, np.empty((len(own), width), dtype))
-            fill_leaves(points, ids, leaf_runs[span], leaves[span], rows[span], boxes[span])
-
-        run_all(fill, spans(len(starts), threads, _CHUNK_VALUES // (LEAF * width)), threads)
+        leaf_starts = runs[is_leaf, 0]
+        edges = np.sort(np.append(leaf_starts, len(ids)))
+        children[is_leaf] = ~edges.searchsorted(leaf_starts)
+        leaves, rows, boxes = _leaves(space, ids, edges, np.float32, threads)
+        if exact_type is np.float64 and _are_blurred(boxes):
+            del leaves
+            leaves, rows, boxes = _leaves(space, ids, edges, np.float64, threads)
+        self._dtype = dtype = leaves.dtype.type
+        super().__init__(space, next_copy, dtype)
         self._nodes = Nodes(children, aligned((len(children), 2, width, FAN), dtype), leaves, rows)
         fill_boxes(children, boxes, self._nodes.shapes)
         if balls:
-            leaf_spans = np.searchsorted(starts, runs)
-            ball_fitter(space.norm)(self._nodes, leaf_spans, np.empty(width, dtype), space.power)
+            ball_fitter(space.norm)(
+                self._nodes, edges.searchsorted(runs), np.empty(width, dtype), space.power
+            )
         # Until it is measured, assume that the rows fill their space.
         self.rows_per_query = min(len(ids), LEAF * 2.0 ** min(0.8 * width, 40))
 
