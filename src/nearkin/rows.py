@@ -1,6 +1,5 @@
 """Checking the rows that users hand in, before any kernel sees them."""
 
-import math
 import sys
 from typing import Any
 
@@ -16,7 +15,7 @@ _BYTES_PER_SECOND = 5e9
 
 
 def is_sparse(rows: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")
+    sparse = None if type(rows) is np.ndarray else sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(rows)
 
 
@@ -51,8 +50,8 @@ def check_finite(rows: Any, what: str, allow_nan: bool = False, first_row: int =
     values = rows.data if is_sparse(rows) else rows
     if values.dtype.kind != "f":
         return
-    # A sum is finite only if every term is, and for a few values it takes a fifth of NumPy's time.
-    if math.isfinite(sum(values.ravel().tolist())) if values.size <= 32 else np.isfinite(values).all():
+    # For one query, looking through the bytes takes a quarter of the time that `all` does.
+    if 0 not in np.isfinite(values).tobytes() if values.size <= 4096 else np.isfinite(values).all():
         return
     bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
     if not bad.any():
@@ -63,13 +62,15 @@ def check_finite(rows: Any, what: str, allow_nan: bool = False, first_row: int =
     raise ValueError(f"{what} contain {name}, first in row {first_row + row}, column {column}")
 
 
-def _is_read_only_map(rows: NDArray[Any]) -> bool:
+def is_usable_in_place(rows: NDArray[Any]) -> bool:
+    """Whether the rows are a read-only memory map that kernels can read as it is."""
     import mmap
 
     owner: Any = rows
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    return isinstance(owner, mmap.mmap) and memoryview(owner).readonly
+    is_plain = rows.flags.c_contiguous and rows.flags.aligned
+    return is_plain and isinstance(owner, mmap.mmap) and memoryview(owner).readonly
 
 
 def own_rows(rows: Any, allow_nan: bool = False) -> Any:
@@ -80,7 +81,7 @@ def own_rows(rows: Any, allow_nan: bool = False) -> Any:
         rows.sum_duplicates()
         check_finite(rows, "the rows", allow_nan)
         return rows
-    in_place = rows.flags.c_contiguous and rows.flags.aligned and _is_read_only_map(rows)
+    in_place = is_usable_in_place(rows)
     owned = rows if in_place else aligned(rows.shape, rows.dtype)
     per_chunk = max(1, _CHUNK_BYTES // (rows.shape[1] * rows.itemsize))
 

@@ -33,10 +33,13 @@ _PLANNING_SECONDS = 2e-4
 
 
 class Plan(NamedTuple):
-    """The algorithm in use, and why."""
+    """The algorithm in use, and why. If it is approximate, the recall measured at some k and effort."""
 
     algorithm: str
     reason: str
+    k: int | None = None
+    effort: int | None = None
+    recall: float | None = None
 
 
 def _columns_that_matter(space: Space) -> float:
