@@ -1,0 +1,139 @@
+"""How soon the command line answers, and how fast and in how much memory `predict` streams.
+
+    python benchmarks/cli.py [start] [stream] [--rows 5000000]
+
+The peer is the script that one would write instead: pandas, and a saved scikit-learn pipeline that
+votes among as many neighbours.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from timing import duration, print_header, print_row
+
+PENGUINS = Path(__file__).parent.parent / "examples" / "penguins.csv"
+NEARKIN = [sys.executable, "-m", "nearkin"]
+MEASUREMENTS = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
+PEER_FIT = """
+import sys, joblib, pandas as pd
+from sklearn import compose, impute, neighbors, pipeline, preprocessing as p
+table = pd.read_csv(sys.argv[1])
+numbers = pipeline.make_pipeline(impute.SimpleImputer(), p.StandardScaler())
+words = p.OneHotEncoder(handle_unknown="ignore", sparse_output=False), ["island", "sex"]
+vote = neighbors.KNeighborsClassifier(int(sys.argv[3]), weights="distance", n_jobs=-1)
+model = pipeline.make_pipeline(compose.make_column_transformer(words, remainder=numbers), vote)
+joblib.dump(model.fit(table.drop(columns="species"), table["species"]), sys.argv[2])
+"""
+PEER_PREDICT = """
+import sys, joblib, pandas as pd
+model = joblib.load(sys.argv[1])
+with open(sys.argv[3], "w") as out:
+    for number, rows in enumerate(pd.read_csv(sys.argv[2], chunksize=50_000)):
+        chances = pd.DataFrame(model.predict_proba(rows), rows.index, model.classes_).round(6)
+        chances.assign(prediction=model.classes_[chances.to_numpy().argmax(axis=1)]).to_csv(out, header=not number)
+"""
+# Linux starts a child's peak memory at its parent's size, so a small process stands in between.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def measured(*command, runs=1):
+    """The best time in seconds, and the peak memory in MB."""
+    results = []
+    for _ in range(runs):
+        done = subprocess.run(
+            [sys.executable, "-c", MEASURE, *map(str, command)], capture_output=True, text=True
+        )
+        if done.returncode:
+            sys.exit(done.stderr)
+        seconds, peak = map(float, done.stdout.split())
+        results.append((seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)))
+    return min(results)
+
+
+def invented_penguins(count):
+    """Real rows with their measurements jittered, so that hardly any two are alike."""
+    random = np.random.default_rng(0)
+    real = pl.read_csv(PENGUINS).drop_nulls(MEASUREMENTS)
+    rows = real[random.integers(len(real), size=count)]
+    return rows.with_columns((rows[name] * random.normal(1, 0.01, count)).round(2) for name in MEASUREMENTS)
+
+
+def check(output, rows, model):
+    import nearkin
+
+    answers = pl.read_parquet(output) if output.suffix == ".parquet" else pl.read_csv(output)
+    assert np.array_equal(answers["row"], np.arange(len(rows))), "rows are missing or out of order"
+    some = np.random.default_rng(0).integers(len(rows), size=2_000)
+    expected = nearkin.load(model).assess(rows[some]).probabilities
+    assert np.allclose(answers[some].select(pl.col("^p_.*$")), expected, atol=1e-5), "not Python's answers"
+    assert (answers["prediction"] == rows["species"]).mean() > 0.95
+
+
+def start(folder, model, peer, _):
+    small, output = folder / "small.csv", folder / "out.csv"
+    (rows := invented_penguins(100)).write_csv(small)
+    print_header("Command", "Time", "Target", "pandas and scikit-learn", "Ratio")
+    print_row("`--help`", duration(measured(*NEARKIN, "--help", runs=7)[0]), "0.3 s", "", "")
+    ours = measured(*NEARKIN, "predict", model, small, "-o", output, runs=4)[0]
+    check(output, rows, model)
+    theirs = measured(sys.executable, "-c", PEER_PREDICT, peer, small, output, runs=3)[0]
+    print_row("`predict`, 100 rows", duration(ours), "2 s", duration(theirs), f"{theirs / ours:.1f}x")
+    others = {
+        "`explain`, one row": ["explain", model, small, "--row", 0],
+        "`fit`, 338 rows": ["fit", PENGUINS, "--target", "species", "-o", folder / "again.nearkin"],
+        "`report`": ["report", model, "-o", folder / "report.html"],
+    }
+    for name, arguments in others.items():
+        print_row(name, duration(measured(*NEARKIN, *arguments, runs=2)[0]), "", "", "")
+
+
+def stream(folder, model, peer, count):
+    rows = invented_penguins(count)
+    rows.write_csv(folder / "large.csv")
+    rows.write_parquet(folder / "large.parquet")
+    print_header(f"`predict`, {count:,} rows", "Time", "Rows a second", "Peak memory (target: 1,000 MB)")
+    for suffix in "csv", "parquet":
+        output = folder / f"out.{suffix}"
+        seconds, peak = measured(*NEARKIN, "predict", model, folder / f"large.{suffix}", "-o", output)
+        check(output, rows, model)
+        print_row(f"nearkin, {suffix}", duration(seconds), f"{count / seconds:,.0f}", f"{peak:,.0f} MB")
+    seconds, peak = measured(
+        sys.executable, "-c", PEER_PREDICT, peer, folder / "large.csv", folder / "out.csv"
+    )
+    print_row("pandas and scikit-learn, csv", duration(seconds), f"{count / seconds:,.0f}", f"{peak:,.0f} MB")
+
+
+def main():
+    import nearkin
+
+    parts = {"start": start, "stream": stream}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=" or ".join(parts))
+    parser.add_argument("--rows", type=int, default=5_000_000)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()!r}")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        model, peer = folder / "penguins.nearkin", folder / "penguins.joblib"
+        measured(*NEARKIN, "fit", PENGUINS, "--target", "species", "-o", model)
+        k = nearkin.load(model).n_neighbors_
+        measured(sys.executable, "-c", PEER_FIT, PENGUINS, peer, k)
+        print(f"A model of the penguins, with k = {k}, on {os.cpu_count()} cores.")
+        for part in options.parts or parts:
+            parts[part](folder, model, peer, options.rows)
+
+
+if __name__ == "__main__":
+    main()
