@@ -130,8 +130,6 @@ class Story:
         why, top = self.why, self.top
         if not top:
             return "No stored case may vote on this row."
-        if not self.rest.cases:
-            return "These cases are the whole vote."
         weights = why.weights[:top]
         shown = "The heaviest case" if top == 1 else f"The {top} heaviest cases"
         held = f"{shown} hold{'s' * (top == 1)} {percent(weights.sum())} of the vote"
@@ -142,7 +140,11 @@ class Story:
                     f"{held} and lean{'s' * (top == 1)} to {spelled(leader)}, against the prediction. "
                     f"It rests on {self._what_decides}."
                 )
-        return f"{held}; the last line sums up the rest."
+        return (
+            f"{held}; the last line sums up the rest."
+            if self.rest.cases
+            else "These cases are the whole vote."
+        )
 
     @property
     def _what_decides(self) -> str:

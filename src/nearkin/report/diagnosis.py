@@ -137,7 +137,10 @@ def _contradicted(model: Any) -> Finding:
     else:
         low, high = others.intervals(0.9).T
         beyond, width = np.maximum(own - high, low - own), high - low
-        doubt = np.divide(beyond, width, out=np.where(beyond > 0, np.inf, 0), where=width > 0) - 1
+        doubt = (
+            np.divide(beyond, width, out=np.where(beyond > 0, np.inf, 0), where=(beyond > 0) & (width > 0))
+            - 1
+        )
         last = "Their 90% range", lambda at: f"{amount(low[at])} to {amount(high[at])}"
     worst = np.argsort(-doubt, kind="stable")[: np.count_nonzero(doubt > 0)]
     among = "" if len(rows) == model.n_rows_ else f", among {len(rows):,} checked"
