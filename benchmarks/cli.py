@@ -36,7 +36,8 @@ model = joblib.load(sys.argv[1])
 with open(sys.argv[3], "w") as out:
     for number, rows in enumerate(pd.read_csv(sys.argv[2], chunksize=50_000)):
         chances = pd.DataFrame(model.predict_proba(rows), rows.index, model.classes_).round(6)
-        chances.assign(prediction=model.classes_[chances.to_numpy().argmax(axis=1)]).to_csv(out, header=not number)
+        chances["prediction"] = model.classes_[chances.to_numpy().argmax(axis=1)]
+        chances.to_csv(out, header=not number)
 """
 # Linux starts a child's peak memory at its parent's size, so a small process stands in between.
 MEASURE = """

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nearkin.files import formats
+from nearkin.files.layout import without_empty_rows
 from nearkin.files.options import ReadOptions
 from nearkin.files.reading import FileNote, TableReader
 
@@ -210,3 +211,29 @@ def test_a_cell_merged_down_belongs_to_each_of_its_rows(tmp_path):
     book.save(tmp_path / "merged.xlsx")
     table = TableReader(tmp_path / "merged.xlsx", {"town": None, "x": None}).read()
     assert table.rows() == [("Oslo", 1), ("Oslo", 2), (None, 3)]
+
+
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["a", "", " ", "\r", "#"]), min_size=2, max_size=4), min_size=1, max_size=4
+    )
+)
+def test_the_quick_way_with_lines_agrees_with_the_thorough_one(rows):
+    lines = list(io.StringIO("".join(",".join(row) + "\n" for row in rows), newline=""))
+    if (quick := formats._regular(lines, 1, ",", 3)) is not None:
+        thorough, _ = formats._irregular(lines, iter(()), 1, ",", 3)
+        assert without_empty_rows(quick).equals(without_empty_rows(thorough))
+
+
+def test_a_long_row_cannot_make_up_for_a_short_one(saved):
+    for body in "1,2,3,\n4,5\n", "4,5\n1,2,3,\n", "4,5\n1,2,3,6":
+        with pytest.raises(ValueError, match="2 of the header's 3 cells"):
+            TableReader(saved("a,b,c\n" + body), {"a": None}).read()
+
+
+def test_a_cell_may_run_past_the_end_of_a_block(saved, monkeypatch):
+    monkeypatch.setattr(formats, "BLOCK_CELLS", 800)
+    path = saved("a,b\n" + "1,x\n" * 99 + '2,"y\n\nz"\n' + "3,x\n" * 150 + "oops,x\n")
+    with pytest.raises(ValueError, match="line 254: 'oops'"):
+        TableReader(path, {"a": "number", "b": None}).read()

@@ -1,5 +1,6 @@
 """The command line: the only layer that prints or exits."""
 
+import gc
 import signal
 import sys
 import warnings
@@ -63,7 +64,7 @@ def run(arguments: Sequence[str]) -> int:
             complain(
                 f"{error.format_message()} See '{context.command_path if context else 'nearkin'} --help'."
             )
-        except ValueError as error:
+        except (ValueError, ImportError) as error:
             complain(str(error))
         except OSError as error:
             complain(": ".join(str(part) for part in (error.filename, error.strerror or error) if part))
@@ -78,4 +79,8 @@ def main() -> NoReturn:
     # Leave by way of the clean-up code, so that no half-written file stays behind.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    # Imports and rows of text make many objects and few cycles, so most collections would find nothing.
+    gc.set_threshold(200_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -17,12 +17,13 @@ from nearkin.files.layout import (
     find_header,
     grid_of,
     listed,
+    numbered,
     plain,
     trimmed,
     without_empty_rows,
     without_total,
 )
-from nearkin.files.options import LINE, BadFile, ReadOptions, quoted
+from nearkin.files.options import BadFile, ReadOptions, quoted
 
 BLOCK_CELLS = 400_000
 SEPARATORS = ",;\t|"
@@ -96,28 +97,52 @@ def _delimited(top: list[str], rest: Iterator[str], request: Request) -> Sheet:
 
     def blocks() -> Iterator[pl.DataFrame]:
         lines = chain(top, rest)
-        lenient = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        above = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         for _ in range(headers[separator].position + 1):
-            next(lenient)
-        # Strict, because otherwise a quote that is never closed swallows the rows after it.
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-        above = lenient.line_num
-        while True:
-            rows, starts = [], [above + reader.line_num + 1]
-            with _text_errors(request.options.encoding):
-                try:
-                    for row in islice(reader, _block_rows(len(header))):
-                        rows.append(row)
-                        starts.append(above + reader.line_num + 1)
-                except csv.Error as error:
-                    raise BadFile(
-                        f"a cell's quotation marks do not pair up, or it is too long ({error}).", starts[-1]
-                    ) from None
-            if not rows:
-                return
-            yield without_empty_rows(grid_of(rows, starts[:-1], len(header)))
+            next(above)
+        line = above.line_num + 1
+        with _text_errors(request.options.encoding):
+            while some := list(islice(lines, _block_rows(len(header)))):
+                grid, taken = _regular(some, line, separator, len(header)), len(some)
+                if grid is None:
+                    grid, taken = _irregular(some, lines, line, separator, len(header))
+                yield without_empty_rows(grid)
+                line += taken
 
     return Sheet(header, without_total(blocks(), request.note), separator)
+
+
+def _regular(lines: list[str], first: int, separator: str, width: int) -> pl.DataFrame | None:
+    """Lines that each hold `width` cells and no quotes, which Polars splits many times faster."""
+    text = "".join(lines)
+    if '"' in text or text.count(separator) != (width - 1) * len(lines):
+        return None
+    # With that many separators, a row is short only if another is long, and Polars refuses a long one.
+    schema = {str(at): pl.String for at in range(width)}
+    try:
+        grid = pl.read_csv(
+            text.encode(), has_header=False, separator=separator, schema=schema, quote_char=None
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    return numbered(grid, first) if len(grid) == len(lines) else None
+
+
+def _irregular(
+    lines: list[str], following: Iterator[str], first: int, separator: str, width: int
+) -> tuple[pl.DataFrame, int]:
+    """Any lines, and how many were taken, since the last row may run on into those that follow."""
+    # Strict, because otherwise a quote that is never closed swallows the rows after it.
+    reader = csv.reader(chain(lines, following), delimiter=separator, skipinitialspace=True, strict=True)
+    rows, starts = [], []
+    try:
+        while reader.line_num < len(lines):
+            starts.append(first + reader.line_num)
+            rows.append(next(reader))
+    except csv.Error as error:
+        problem = f"a cell's quotation marks do not pair up, or it is too long ({error})."
+        raise BadFile(problem, starts[-1]) from None
+    return grid_of(rows, starts, width), reader.line_num
 
 
 def _spelled(cell: Any) -> str:
@@ -244,7 +269,6 @@ def _parquet(stream: IO[bytes]) -> Sheet:
         for start in range(0, height, 8 * rows):
             with _parquet_errors():
                 part = by_position.slice(start, 8 * rows).collect()
-            lines = pl.int_range(start, start + len(part), dtype=pl.Int64).alias(LINE)
-            yield from trimmed(part.with_columns(lines)).iter_slices(rows)
+            yield from trimmed(numbered(part, start)).iter_slices(rows)
 
     return Sheet(header, blocks(), counted_in="row", height=height)

@@ -110,6 +110,10 @@ def grid_of(rows: list[list[str]], lines: Iterable[int], width: int) -> pl.DataF
     return grid.with_columns(pl.Series(LINE, numbers, pl.Int64))
 
 
+def numbered(grid: pl.DataFrame, first: int) -> pl.DataFrame:
+    return grid.with_columns(pl.int_range(first, first + len(grid), dtype=pl.Int64).alias(LINE))
+
+
 def without_empty_rows(grid: pl.DataFrame) -> pl.DataFrame:
     """Trim the cells, turn empty ones to null, and drop the rows that have nothing else."""
     grid = trimmed(grid)

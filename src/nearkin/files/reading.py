@@ -1,7 +1,7 @@
 """Read a table from a file or from standard input, whole or a block at a time."""
 
 import codecs
-import os
+import io
 import sys
 import warnings
 from collections.abc import Collection, Iterator, Mapping
@@ -17,9 +17,32 @@ from nearkin.files.options import LINE, BadFile, Kind, ReadOptions
 
 STANDARD_INPUT = "-"
 
+Source = str | Path | bytes
+
 
 class FileNote(UserWarning):
     """Something about a file that was understood, and that its owner should still hear of."""
+
+
+def name_of(source: Source) -> str:
+    if isinstance(source, bytes):
+        return "the table"
+    return "standard input" if str(source) == STANDARD_INPUT else str(source)
+
+
+def opened(source: Source) -> io.BufferedReader:
+    if isinstance(source, bytes):
+        return io.BufferedReader(io.BytesIO(source))
+    piped = str(source) == STANDARD_INPUT
+    return open(sys.stdin.fileno() if piped else source, "rb", closefd=not piped)
+
+
+def _size_of(stream: io.BufferedReader) -> int:
+    if not stream.seekable():
+        return 0
+    start, size = stream.tell(), stream.seek(0, io.SEEK_END)
+    stream.seek(start)
+    return size
 
 
 class TableReader:
@@ -27,7 +50,7 @@ class TableReader:
 
     Parameters
     ----------
-    path : path, or "-" for standard input
+    source : path, "-" for standard input, or the bytes of a file
     columns : mapping of str to kind or None
         The columns to find, whatever their case and spacing in the file, and what each holds.
         None leaves that to the values.
@@ -43,7 +66,7 @@ class TableReader:
 
     def __init__(
         self,
-        path: str | Path,
+        source: Source,
         columns: Mapping[str, Kind | None],
         options: ReadOptions | None = None,
         *,
@@ -58,10 +81,8 @@ class TableReader:
             raise ValueError(
                 f"{options.encoding!r} is not an encoding. Try utf-8, cp1252 or utf-16."
             ) from None
-        piped = str(path) == STANDARD_INPUT
-        self.name = "standard input" if piped else str(path)
-        self._stream = open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped)  # noqa: SIM115
-        self._size = os.fstat(self._stream.fileno()).st_size if self._stream.seekable() else 0
+        self.name, self._stream = name_of(source), opened(source)
+        self._size = _size_of(self._stream)
         self._counted_in = "line"
         self._rows_read = 0
         with self._closing_on_error():

@@ -31,7 +31,9 @@ def add(
     distance.
     """
     from nearkin.cli.corrections import completed
-    from nearkin.cli.models import about, editing, reader_for, target_of
+    from nearkin.cli.models import editing, target_of
+    from nearkin.files.errors import about
+    from nearkin.files.expected import reader_for
 
     with editing(model_file) as model:
         target, own_id = target_of(model, target), model.schema_.id_column

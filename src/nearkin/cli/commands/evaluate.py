@@ -13,8 +13,10 @@ def evaluate(
     reading: ReadOptions,
 ) -> None:
     """Score the model on rows whose outcome is known."""
-    from nearkin.cli.models import about, open_model, pass_on, reader_for, target_of
+    from nearkin.cli.models import open_model, pass_on, target_of
     from nearkin.cli.summaries import describe_scores, scores_as_data
+    from nearkin.files.errors import about
+    from nearkin.files.expected import reader_for
 
     model = open_model(model_file)
     target = target_of(model, target)

@@ -48,9 +48,11 @@ def explain(
 
     Without --id or --row, every row is explained.
     """
-    from nearkin.cli.models import about, open_model, reader_for
+    from nearkin.cli.models import open_model
     from nearkin.explanations.record import TOP
     from nearkin.explanations.story import Story
+    from nearkin.files.errors import about
+    from nearkin.files.expected import reader_for
     from nearkin.storage import replacing
 
     check_output(html, model_file, table)

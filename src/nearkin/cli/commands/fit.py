@@ -54,8 +54,8 @@ def fit(
     It shows how each column was read, and the score on held-out rows. The model file contains the rows
     of TABLE.
     """
-    from nearkin.cli.models import about
     from nearkin.cli.summaries import describe_fit
+    from nearkin.files.errors import about
     from nearkin.files.reading import TableReader
     from nearkin.tables import TableClassifier, TableRegressor
 

@@ -4,9 +4,10 @@ from nearkin.cli.terminal import say, say_json
 
 def info(model_file: ModelFile, as_json: AsJson = False) -> None:
     """Show what a model holds: its rows, columns, settings and scores."""
-    from nearkin.cli.models import classifies, open_model
+    from nearkin.cli.models import open_model
     from nearkin.cli.summaries import describe_scores, paragraph, scores_as_data
     from nearkin.explanations.wording import aligned, percent
+    from nearkin.files.expected import classifies
     from nearkin.report.scores import describe_model
 
     model = open_model(model_file)

@@ -4,8 +4,9 @@ from nearkin.cli.terminal import progress_bar, say
 
 def refit(model_file: ModelFile) -> None:
     """Learn the distance again from the cases that are stored now."""
-    from nearkin.cli.models import about, editing
+    from nearkin.cli.models import editing
     from nearkin.cli.summaries import describe_fit
+    from nearkin.files.errors import about
 
     with editing(model_file) as model, about(model_file), progress_bar() as show:
         model.progress = show

@@ -17,7 +17,8 @@ def remove(
 
     If any of the ids is not stored, nothing changes.
     """
-    from nearkin.cli.models import about, editing
+    from nearkin.cli.models import editing
+    from nearkin.files.errors import about
 
     with editing(model_file) as model, about(model_file):
         before = model.n_rows_

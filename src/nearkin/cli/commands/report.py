@@ -23,9 +23,11 @@ def report(
     reading: ReadOptions,
 ) -> None:
     """Write one HTML page of scores, plots and a diagnosis."""
-    from nearkin.cli.models import about, open_model, pass_on, reader_for, target_of
+    from nearkin.cli.models import open_model, pass_on, target_of
     from nearkin.cli.summaries import paragraph
     from nearkin.explanations.wording import aligned
+    from nearkin.files.errors import about
+    from nearkin.files.expected import reader_for
     from nearkin.report.report import Report
     from nearkin.report.scores import score_table
 

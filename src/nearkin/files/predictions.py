@@ -2,22 +2,23 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from nearkin.cli.models import about, classifies
-from nearkin.cli.terminal import Progress
 from nearkin.explanations.wording import counted
+from nearkin.files.errors import about
+from nearkin.files.expected import classifies
 from nearkin.files.reading import TableReader
 
 DIGITS = 6
+MOST_PROBABILITIES = 2_000_000  # held at a time
 
 
 class Predictions:
-    def __init__(self, model: Any, level: float, sets: bool, keep: list[str]) -> None:
+    def __init__(self, model: Any, level: float = 0.9, sets: bool = False, keep: Sequence[str] = ()) -> None:
         if sets and not classifies(model):
             raise ValueError(
                 "--sets is for classes, and this model predicts an amount. It always gives a range."
@@ -28,18 +29,22 @@ class Predictions:
         spread = 1.0 if classifies(model) else float(np.std(model.targets_))
         self._decimals = max(0, DIGITS - math.floor(math.log10(spread))) if spread else 15
 
-    def of(self, reader: TableReader, show: Progress) -> Iterator[pl.DataFrame]:
+    def of(
+        self, reader: TableReader, show: Callable[[str, float | None], None] | None = None
+    ) -> Iterator[pl.DataFrame]:
         done = 0
-        for rows in reader.blocks():
+        most_rows = MOST_PROBABILITIES // len(getattr(self._model, "classes_", [None]))
+        for rows in (part for block in reader.blocks() for part in block.iter_slices(most_rows)):
             with about(f"{reader.name}, counting from row {done}" if done else reader.name):
                 answers = self._model.assess(rows)
             for notice in answers.notices:
                 key = notice.kind, notice.column
                 if self._first.setdefault(key, (notice, done))[0] is not notice:
                     self._later[key] += len(notice.rows) or len(rows)
-            yield self._table(rows, answers, done)
+            yield self.table(rows, answers, done)
             done += len(rows)
-            show(f"predicted {counted(done, 'row')}", reader.progress)
+            if show:
+                show(f"predicted {counted(done, 'row')}", reader.progress)
 
     def notices(self) -> Iterator[Any]:
         """Each thing that the model remarked on, once for the whole file."""
@@ -48,7 +53,8 @@ class Predictions:
             after = f" (and {counted(self._later[key], 'more row')} further on)" if self._later[key] else ""
             yield notice._replace(message=before + notice.message + after)
 
-    def _table(self, rows: pl.DataFrame, answers: Any, start: int) -> pl.DataFrame:
+    def table(self, rows: pl.DataFrame, answers: Any, start: int = 0) -> pl.DataFrame:
+        """The model's `answers` on `rows`, whose first has the number `start`."""
         own: dict[str, Any] = {}
         if classifies(self._model):
             own["prediction"] = answers.predictions.tolist()
