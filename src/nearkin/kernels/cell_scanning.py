@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from nearkin.kernels.codings import Cells, Coding, floats
 from nearkin.kernels.compiling import kernel, routine, step
-from nearkin.kernels.harvesting import TILE, Crop
+from nearkin.kernels.harvesting import MOST_PANELS, TILE, Crop
 from nearkin.kernels.job import NODES, SCREENED, Job
 from nearkin.kernels.ordering import LANES, first_lanes, value_reaching
 from nearkin.kernels.shortlist import begin, finish
@@ -17,25 +17,29 @@ from nearkin.kernels.tiles import tile_steps
 from nearkin.kernels.vector import (
     bit_count,
     by_reference,
+    compress,
     lane_max,
+    lane_numbers,
     load,
     load_first,
     local_array,
     part,
+    reinterpret,
+    row_of,
     splat,
     store,
 )
 
-MOST_CELL_ROWS = 4096
-_MOST_PANELS = MOST_CELL_ROWS // PANEL + 2
+_PANEL_EDGES = MOST_PANELS + 2
 _FARTHEST = np.finfo(np.float32).max
 
 
 class Visits(NamedTuple):
-    """Scratch for a batch of queries. Arrays that feed the tile have GUESTS spare rows."""
+    """Scratch for a batch of queries. Each array has room for a tile, or a vector, of spare ones."""
 
     points: NDArray[np.float32]
-    gaps: NDArray[np.float32]  # (queries, cells padded to panels): distances to the centres
+    gaps: NDArray[np.float32]  # (cells, queries): distances to the centres
+    tile_gaps: NDArray[np.float32]  # (GUESTS, cells padded to panels): the same, as the tile gives them
     bands: NDArray[np.float32]  # (4, queries): each round visits the cells whose gap lies in the next band
     reaches: NDArray[np.float32]  # how far from each query a wanted row can be
     guests: NDArray[np.int32]  # (3, queries): those that visit a cell, their first panels, and both in order
@@ -46,7 +50,7 @@ class Visits(NamedTuple):
 @step
 def _order_guests(guests: Any, count: int, panels: int) -> None:
     """Guests that need the same panels should share a tile."""
-    starts = local_array(_MOST_PANELS, np.int32)
+    starts = local_array(_PANEL_EDGES, np.int32)
     for panel in range(panels + 1):
         starts[panel] = 0
     for guest in range(count):
@@ -63,23 +67,38 @@ def _invite(cells: Cells, visits: Visits, cell: int, count: int, turn: int, grow
     """List the queries that visit a cell in this round. Rows within gap - reach of its centre are too far."""
     first, stop = cells.first_panels[cell], cells.first_panels[cell + 1]
     outermost, invited = cells.radii[stop - 1] * growth, 0
-    for slot in range(np.uint64(count)):
-        gap = visits.gaps[slot, np.uint64(cell)]
-        visits.guests[0, np.uint64(invited)] = slot
-        in_band = (visits.bands[np.uint64(turn), slot] < gap) & (
-            gap <= visits.bands[np.uint64(turn + 1), slot]
-        )
-        invited += in_band & (gap <= (outermost + visits.reaches[slot]) * growth)
+    gaps, after, until = row_of(visits.gaps, cell), row_of(visits.bands, turn), row_of(visits.bands, turn + 1)
+    for slot in range(0, count, LANES):
+        some, reaches = load(gaps, slot, LANES), load(visits.reaches, slot, LANES)
+        lanes = (load(after, slot, LANES) < some) & (some <= load(until, slot, LANES))
+        lanes &= (some <= (reaches + outermost) * growth) & first_lanes(count - slot)
+        store(visits.guests, invited, compress(reinterpret(lane_numbers(LANES), np.int32) + slot, lanes))
+        invited += bit_count(lanes)
     for guest in range(invited):
         slot, skipped = visits.guests[0, guest], 0
         for panel in range(first, stop - 1, LANES):
             radii = load_first(cells.radii, panel, stop - 1 - panel, LANES)
-            too_near = (radii * growth + visits.reaches[slot]) * growth < visits.gaps[slot, cell]
+            too_near = (radii * growth + visits.reaches[slot]) * growth < gaps[slot]
             skipped += bit_count(too_near & first_lanes(stop - 1 - panel))
         visits.guests[1, guest] = skipped
     if invited:
         _order_guests(visits.guests, invited, stop - first)
     return invited
+
+
+@step
+def _set_bands(cells: Cells, job: Job, visits: Visits, slot: int, gaps: Any, share: int, shares: int) -> None:
+    """The nearest cell comes first, then a few more, so that the query's limit is soon tight."""
+    count, k = len(cells.centres), job.lists.k
+    for cell in range(count if shares > 1 else 0):
+        gaps[cell] = gaps[cell] if cell % shares == share else np.inf
+    for cell in range(count):
+        visits.gaps[np.uint64(cell), np.uint64(slot)] = gaps[np.uint64(cell)]
+    near = min(4 + 8 * k * count // cells.rows.size, (count - share - 1) // shares + 1)
+    visits.bands[0, slot], visits.bands[3, slot] = -1, _FARTHEST
+    for band, wanted in (1, 1), (2, near):
+        gap = value_reaching(gaps, count, wanted, wanted // 2) if k else -1
+        visits.bands[band, slot] = max(visits.bands[band - 1, slot], min(gap, _FARTHEST))
 
 
 @cache
@@ -95,34 +114,18 @@ def scanner(coding: Coding) -> Any:
 
     @routine
     def plan(cells: Cells, job: Job, visits: Visits, count: int, share: int, shares: int) -> None:
-        """Measure the gaps. The nearest cell comes first, then a few more, so that limits are soon tight."""
-        cell_count, stride, power = len(cells.centres), visits.points.shape[1], job.stored.gauge.power
-        tile = local_array(TILE, np.float32)
+        """Measure the gaps from each query to the centres, a tile of queries at a time."""
+        stride, power, tile = visits.points.shape[1], job.stored.gauge.power, local_array(TILE, np.float32)
         for first in range(0, count, GUESTS):
             points = part(visits.points, first * stride, GUESTS * stride)
             for panel in range(len(cells.centre_panels)):
-                store(
-                    tile, 0, root(totals_to_centres(cells.centre_panels, panel, points, tile, power), power)
-                )
+                totals = totals_to_centres(cells.centre_panels, panel, points, tile, power)
+                store(tile, 0, root(totals, power))
                 for guest in range(GUESTS):
-                    at = (first + guest) * visits.gaps.shape[1] + panel * PANEL
-                    store(visits.gaps, at, load(tile, guest * PANEL, PANEL))
-        near = min(
-            4 + 8 * job.lists.k * cell_count // cells.rows.size, (cell_count - share - 1) // shares + 1
-        )
-        for slot in range(count):
-            gaps = part(visits.gaps, slot * visits.gaps.shape[1], visits.gaps.shape[1])
-            for cell in range(cell_count if shares > 1 else 0):
-                gaps[cell] = gaps[cell] if cell % shares == share else np.inf
-            visits.bands[0, slot], visits.bands[3, slot], visits.reaches[slot] = (
-                -1,
-                _FARTHEST,
-                reach(job, slot),
-            )
-            for band, wanted in (1, 1), (2, near):
-                gap = value_reaching(gaps, cell_count, wanted, wanted // 2) if job.lists.k else -1
-                visits.bands[band, slot] = min(gap, _FARTHEST)
-            visits.bands[2, slot] = max(visits.bands[1, slot], visits.bands[2, slot])
+                    store(row_of(visits.tile_gaps, guest), panel * PANEL, load(tile, guest * PANEL, PANEL))
+            for slot in range(first, min(first + GUESTS, count)):
+                _set_bands(cells, job, visits, slot, row_of(visits.tile_gaps, slot - first), share, shares)
+                visits.reaches[slot] = reach(job, slot)
 
     @step
     def visit(cells: Cells, job: Job, visits: Visits, cell: int, first_guest: int, count: int) -> int:

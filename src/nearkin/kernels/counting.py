@@ -64,18 +64,19 @@ def winners(
     `tally` is scratch, a zero for each class.
     """
     for query in range(len(out)):
-        first, stop = offsets[query], offsets[query + 1]
+        first, stop = np.uint64(offsets[query]), np.uint64(offsets[query + 1])
         for vote in range(first, stop):
-            tally[labels[vote]] += weights[vote]
+            tally[np.uint64(labels[vote])] += weights[vote]
         winner, most, nearest = NO_CLASS, 0.0, 0.0
         for vote in range(first, stop):
             if weights[vote] == 0:
                 continue
-            label = labels[vote]
-            weight, tally[label] = tally[label], 0.0  # a class stands once, at its nearest row
-            as_near = not nearer_first or distances[vote] == nearest
-            if weight > most or (weight == most and as_near and label < winner):
-                winner, most, nearest = label, weight, distances[vote]
+            label, distance = labels[vote], distances[vote] if nearer_first else 0.0
+            # A class stands once, at its nearest row.
+            weight, tally[np.uint64(label)] = tally[np.uint64(label)], 0.0
+            wins = (weight > most) | ((weight == most) & (distance == nearest) & (label < winner))
+            winner, most = winner + wins * (label - winner), max(most, weight)
+            nearest = distance if wins else nearest
         out[query] = winner
 
 

@@ -13,6 +13,8 @@ from nearkin.kernels.shortlist import can_presume, offer, presume
 from nearkin.kernels.target import GUESTS, PANEL
 from nearkin.kernels.vector import bit_count, compress, load, maximum, minimum, multiply_add, splat, store
 
+MOST_CELL_ROWS = 4096
+MOST_PANELS = MOST_CELL_ROWS // PANEL
 TILE = GUESTS * PANEL
 TERMS = 6 * GUESTS
 GAINS, OFFSETS, WIDTHS, BIAS_SHARES, MARGINS, CEILINGS = range(0, TERMS, GUESTS)  # see `codings`
@@ -21,11 +23,11 @@ _INFINITY = np.float32(np.inf)
 
 
 class Crop(NamedTuple):
-    """The tiles of one visit to a cell in which some row may be wanted, and room to sift them."""
+    """The panels of one visit to a cell in which some row may be wanted, and room to sift them."""
 
-    tiles: NDArray[np.float32]  # (tiles, GUESTS, PANEL): lower bounds, less each guest's offset
-    panels: NDArray[np.int64]  # whose rows each tile holds
-    hits: NDArray[np.int64]  # (vectors, 2): where a promising vector lies in `tiles`, and among the rows
+    panels: NDArray[np.int64]  # MOST_PANELS for each guest in turn
+    scores: NDArray[np.float32]  # for each of those, its rows' lower bounds, less the guest's offset
+    hits: NDArray[np.int64]  # (vectors, 2): where a promising vector lies in `scores`, and among the rows
     rows: NDArray[np.int32]
     lowers: NDArray[np.float32]
     uppers: NDArray[np.float32]
@@ -40,13 +42,13 @@ def _uppers(cells: Cells, terms: Any, guest: int, lowers: Any, at: int) -> Any:
 
 
 @step
-def _lowest_uppers(cells: Cells, crop: Crop, count: int, terms: Any, guest: int) -> Any:
+def _lowest_uppers(cells: Cells, crop: Crop, stop: int, terms: Any, guest: int) -> Any:
     """Upper bounds of different rows, in order and nearly the lowest, from minima over strided groups."""
     a = b = c = d = splat(_INFINITY, LANES)
-    for tile in range(count):
+    for entry in range(guest * MOST_PANELS, stop):
         for lane in range(0, PANEL, LANES):
-            lowers = load(crop.tiles, tile * TILE + guest * PANEL + lane, LANES) + terms[OFFSETS + guest]
-            uppers = _uppers(cells, terms, guest, lowers, crop.panels[np.uint64(tile)] * PANEL + lane)
+            lowers = load(crop.scores, entry * PANEL + lane, LANES) + terms[OFFSETS + guest]
+            uppers = _uppers(cells, terms, guest, lowers, crop.panels[np.uint64(entry)] * PANEL + lane)
             a, b, c, d = b, c, d, minimum(uppers, a)
     lowest = splat(_INFINITY, LANES)
     for minima in a, b, c, d:
@@ -55,20 +57,20 @@ def _lowest_uppers(cells: Cells, crop: Crop, count: int, terms: Any, guest: int)
 
 
 @routine
-def harvest(cells: Cells, job: Job, crop: Crop, count: int, terms: Any, guest: int, slot: int) -> None:
-    """Offer a guest's rows from the first `count` tiles."""
+def harvest(cells: Cells, job: Job, crop: Crop, stop: int, terms: Any, guest: int, slot: int) -> None:
+    """Offer a guest's rows. Its part of the crop ends at `stop`."""
     if can_presume(job, slot):
-        presume(job, slot, _lowest_uppers(cells, crop, count, terms, guest))
+        presume(job, slot, _lowest_uppers(cells, crop, stop, terms, guest))
     offset, hits, found, sifted = terms[OFFSETS + guest], crop.hits, 0, 0
     ceiling = job.lists.states[slot].limit - offset
-    for tile in range(count):
-        first_row = crop.panels[np.uint64(tile)] * PANEL
+    for entry in range(guest * MOST_PANELS, stop):
+        first_row = crop.panels[np.uint64(entry)] * PANEL
         for lane in range(0, PANEL, LANES):
-            at = tile * TILE + guest * PANEL + lane
+            at = entry * PANEL + lane
             hits[np.uint64(found), 0], hits[np.uint64(found), 1] = at, first_row + lane
-            found += (load(crop.tiles, at, LANES) <= ceiling) != 0
+            found += (load(crop.scores, at, LANES) <= ceiling) != 0
     for hit in range(np.uint64(found)):
-        scores, at = load(crop.tiles, hits[hit, 0], LANES), hits[hit, 1]
+        scores, at = load(crop.scores, hits[hit, 0], LANES), hits[hit, 1]
         lanes, lowers = scores <= ceiling, scores + offset
         store(crop.rows, sifted, compress(load(cells.rows, at, LANES), lanes))
         store(crop.lowers, sifted, compress(lowers, lanes))

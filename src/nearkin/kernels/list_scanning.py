@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.cell_scanning import MOST_CELL_ROWS
 from nearkin.kernels.codings import LIKELY_DOT_PRODUCTS, Cells, Coding
 from nearkin.kernels.compiling import kernel, routine, step
-from nearkin.kernels.harvesting import Crop
+from nearkin.kernels.harvesting import MOST_PANELS, Crop
 from nearkin.kernels.job import Job
 from nearkin.kernels.routing import Routes, router
 from nearkin.kernels.shortlist import begin, fetch_shortlist, finish
-from nearkin.kernels.target import GUESTS, PANEL
+from nearkin.kernels.target import GUESTS
 from nearkin.kernels.tiles import tile_steps
 from nearkin.kernels.vector import by_reference, part, row_of
 
@@ -62,15 +61,14 @@ def inviter(coding: Coding) -> Any:
 
 
 _screen = tile_steps(LIKELY_DOT_PRODUCTS).screen
-_MOST_PANELS = MOST_CELL_ROWS // PANEL
 
 
 @routine
 def _visit(cells: Cells, job: Job, probes: Probes, cell: int, slots: Any) -> None:
     """Pass one tile of guests over a list."""
     stop = cells.first_panels[cell + 1]
-    for first in range(cells.first_panels[cell], stop, _MOST_PANELS):
-        _screen(cells, job, probes, cell, slots, first, min(first + _MOST_PANELS, stop))
+    for first in range(cells.first_panels[cell], stop, MOST_PANELS):
+        _screen(cells, job, probes, cell, slots, first, min(first + MOST_PANELS, stop))
 
 
 @kernel

@@ -13,6 +13,7 @@ from nearkin.kernels.harvesting import (
     CEILINGS,
     GAINS,
     MARGINS,
+    MOST_PANELS,
     OFFSETS,
     TERMS,
     TILE,
@@ -20,8 +21,9 @@ from nearkin.kernels.harvesting import (
     harvest,
 )
 from nearkin.kernels.job import Job
+from nearkin.kernels.ordering import LANES
 from nearkin.kernels.target import GUESTS, PANEL
-from nearkin.kernels.vector import load, local_array, multiply_add, part, spread, store
+from nearkin.kernels.vector import folded_min, load, local_array, multiply_add, part, spread, store
 
 
 class TileSteps(NamedTuple):
@@ -59,14 +61,22 @@ def tile_steps(coding: Coding) -> TileSteps:
         seat(cells, cell, scratch.points, slots, codes, starts, terms)
         for guest in range(len(slots)):
             terms[CEILINGS + guest] = job.lists.states[slots[guest]].limit - terms[OFFSETS + guest]
-        tiles, panels, kept = scratch.crop.tiles, scratch.crop.panels, 0
+        crop, tile, kept = scratch.crop, local_array(TILE, np.float32), local_array(GUESTS, np.int64)
+        for guest in range(GUESTS):
+            kept[guest] = guest * MOST_PANELS
         for panel in range(first, stop):
-            tile = score(cells, panel, codes, starts, terms, job.stored.gauge.power)
-            store(tiles, kept * TILE, tile)
-            panels[np.uint64(kept)] = panel
-            kept += (tile <= spread(terms, CEILINGS, 1, PANEL)) != 0
-        for guest in range(len(slots) if kept else 0):
-            harvest(cells, job, scratch.crop, kept, terms, guest, slots[guest])
-        return kept > 0
+            store(tile, 0, score(cells, panel, codes, starts, terms, job.stored.gauge.power))
+            for guest in range(GUESTS):
+                scores = load(tile, guest * PANEL, PANEL)
+                if folded_min(scores, LANES) <= terms[CEILINGS + guest]:
+                    store(crop.scores, kept[guest] * PANEL, scores)
+                    crop.panels[np.uint64(kept[guest])] = panel
+                    kept[guest] += 1
+        has_offered = False
+        for guest in range(len(slots)):
+            if kept[guest] > guest * MOST_PANELS:
+                harvest(cells, job, crop, kept[guest], terms, guest, slots[guest])
+                has_offered = True
+        return has_offered
 
     return TileSteps(seat, score, screen)

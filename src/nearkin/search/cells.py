@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from nearkin.kernels import codings, norms
 from nearkin.kernels.cell_building import MOST_CLUSTERS, cell_coder, cluster
-from nearkin.kernels.cell_scanning import MOST_CELL_ROWS, Visits, scanner
+from nearkin.kernels.cell_scanning import Visits, scanner
 from nearkin.kernels.codings import Cells, Coding
 from nearkin.kernels.compiling import bound
-from nearkin.kernels.harvesting import Crop
+from nearkin.kernels.harvesting import MOST_CELL_ROWS, MOST_PANELS, Crop
 from nearkin.kernels.job import MEASURED, SCREENED, Job
 from nearkin.kernels.ordering import LANES
 from nearkin.kernels.target import GUESTS, PANEL
@@ -92,6 +92,8 @@ def _split(space: Space, threads: int, ids: NDArray[np.int32]) -> NDArray[np.int
 def _cell_edges(space: Space, ids: NDArray[np.int32], threads: int) -> NDArray[np.int64]:
     """Rearrange `ids` into cells, by splitting each run until it is small or has no clusters."""
     largest = min(MOST_CELL_ROWS, max(2 * _CELL_ROWS, _MOST_CELL_VALUES // space.width // PANEL * PANEL))
+    if len(ids) <= MOST_CELL_ROWS:  # so few are scanned sooner than clustered
+        return np.array([*range(0, len(ids), largest), len(ids)])
     edges, waiting = [len(ids)], [(0, len(ids))]
     while waiting:
         edges += [start for start, _ in waiting]
@@ -155,8 +157,8 @@ def code_cells(
 
 def empty_crop() -> Crop:
     return Crop(
-        aligned((MOST_CELL_ROWS // PANEL + 1, GUESTS, PANEL), np.float32),
-        np.empty(MOST_CELL_ROWS // PANEL + 1, np.int64),
+        np.empty(GUESTS * MOST_PANELS, np.int64),
+        aligned((GUESTS * MOST_PANELS, PANEL), np.float32),
         np.empty((MOST_CELL_ROWS // LANES + 1, 2), np.int64),
         *(np.empty(MOST_CELL_ROWS + LANES, kind) for kind in (np.int32, np.float32, np.float32)),
     )
@@ -201,10 +203,11 @@ class CellScan(Screened):
         stride = cells.centres.shape[1]
         return Visits(
             points=aligned((slots + GUESTS, stride), np.float32, 0),
-            gaps=np.empty((slots + GUESTS, len(cells.centre_panels) * PANEL + LANES), np.float32),
-            bands=np.empty((4, slots), np.float32),
-            reaches=np.empty(slots, np.float32),
-            guests=np.empty((3, slots + 1), np.int32),
+            gaps=np.empty((len(cells.centres), slots + LANES), np.float32),
+            tile_gaps=np.empty((GUESTS, len(cells.centre_panels) * PANEL + LANES), np.float32),
+            bands=np.empty((4, slots + LANES), np.float32),
+            reaches=np.empty(slots + LANES, np.float32),
+            guests=np.empty((3, slots + LANES), np.int32),
             codes=aligned((GUESTS, whole(stride, coding.columns_per_word)), coding.word, 0),
             crop=empty_crop(),
         )

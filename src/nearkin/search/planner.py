@@ -24,7 +24,7 @@ ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 
 _SURELY_TREE_COLUMNS = 4
 _SURELY_BRUTE_COLUMNS = 20
-_LIKELY_TREE_COLUMNS = 5.5
+_LIKELY_TREE_COLUMNS = 6
 _MOST_TREE_COLUMNS = 128
 _TRIAL_TREE_ROWS = 4096
 _QUERIES_BEFORE_REVIEW = 100
@@ -42,26 +42,35 @@ class Plan(NamedTuple):
     recall: float | None = None
 
 
-def _columns_that_matter(space: Space) -> float:
-    """How many columns of equal spread would be as hard for a tree as these."""
+def _dimensions(space: Space) -> tuple[float, float]:
+    """How many equal, independent columns a sample is like: by its columns' spreads, and by its covariance."""
     picks = np.arange(0, len(space.rows), len(space.rows) // 48, dtype=np.int32)
-    points = np.sort(space.points(picks, np.empty((len(picks), space.width), np.float32)), axis=0)
-    spreads = np.square(points[-3].astype(np.float64) - points[2])
-    total = spreads.sum()
-    return float(total * total / (spreads @ spreads)) if total else space.width
+    points = space.points(picks, np.empty((len(picks), space.width)))
+    ordered = np.sort(points, axis=0)
+    points = np.minimum(np.maximum(points, ordered[2]), ordered[-3])  # without its outliers
+    points -= points.sum(axis=0) / len(picks)
+    covariance = points.T @ points
+    variances = covariance.diagonal()
+    if not (total := variances.sum()):
+        return space.width, space.width
+    return total * total / (variances @ variances), total * total / np.vdot(covariance, covariance)
 
 
 def _at_a_glance(space: Space, count: int, trial_pays: bool) -> Plan | None:
     """The choice, where the spread of the columns settles it."""
     if space.width <= _SURELY_TREE_COLUMNS or count <= 4 * tree.LEAF:
         return Plan("kd_tree", f"there are only {count:,} distinct rows of {space.width} columns")
-    columns = _columns_that_matter(space)
+    if space.is_binary or space.width > _MOST_TREE_COLUMNS:
+        return Plan("brute", f"a tree cannot divide {space.width} such columns")
+    columns, directions = _dimensions(space)
     reason = f"the rows spread over about {columns:.0f} of their {space.width} columns"
-    if space.is_binary or space.width > _MOST_TREE_COLUMNS or columns > _SURELY_BRUTE_COLUMNS:
+    if columns > _SURELY_BRUTE_COLUMNS:
         return Plan("brute", reason)
     if trial_pays:
         return None
-    return Plan("kd_tree" if columns < _LIKELY_TREE_COLUMNS and space.width <= 64 else "brute", reason)
+    # A tree cuts along columns, but gains something from those that go together.
+    is_likely = math.sqrt(columns * directions) < _LIKELY_TREE_COLUMNS and space.width <= 64
+    return Plan("kd_tree" if is_likely else "brute", reason)
 
 
 def _rows_a_tree_would_visit(trial: tree.Tree, count: int, stride: int) -> float:

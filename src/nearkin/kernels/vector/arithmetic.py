@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -183,13 +183,18 @@ def reinterpret(_: Any, value: Any, dtype: Any) -> Any:
     return type(value)(dtype.dtype, lanes)(value, dtype), emit
 
 
+def _folded(builder: Any, rest: Any, lanes: int, combine: Callable[..., Any]) -> Any:
+    while (half := rest.type.count // 2) >= lanes:
+        rest = combine(
+            pick(builder, rest, rest, range(half)), pick(builder, rest, rest, range(half, 2 * half))
+        )
+    return rest
+
+
 def _reduction(vector: Any, combine: Callable[..., Any]) -> Any:
     def emit(_: Any, builder: Any, __: Any, values: Sequence[Any]) -> Any:
-        (rest,) = values
-        while (half := rest.type.count // 2) > 0:
-            halves = pick(builder, rest, rest, range(half)), pick(builder, rest, rest, range(half, 2 * half))
-            rest = combine(builder, vector.dtype, *halves)
-        return builder.extract_element(rest, I32(0))
+        one = _folded(builder, values[0], 1, partial(combine, builder, vector.dtype))
+        return builder.extract_element(one, I32(0))
 
     return vector.dtype(vector), emit
 
@@ -210,6 +215,17 @@ def lane_min(_: Any, vector: Any) -> Any:
 @intrinsic
 def lane_max(_: Any, vector: Any) -> Any:
     return _reduction(vector, _larger)
+
+
+@intrinsic(prefer_literal=True)
+def folded_min(_: Any, vector: Any, lanes: Any) -> Any:
+    """The least of each `lanes`-th lane, as a shorter vector. NaN at the vector's end is passed over."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Sequence[Any]) -> Any:
+        return _folded(builder, values[0], lanes.literal_value, lambda x, y: _smaller(builder, dtype, y, x))
+
+    dtype = vector.dtype
+    return Vec(dtype, lanes.literal_value)(vector, lanes), emit
 
 
 @intrinsic(prefer_literal=True)
