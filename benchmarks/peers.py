@@ -113,7 +113,7 @@ def peers_for(rows: Any, metric: str, trees: bool | None = None) -> dict[str, Ca
 
 
 def hold_intelex_to_avx2() -> None:
-    """oneDAL has no variable for this, only `Environment::setCpuId`, which must come before any other call."""
+    """oneDAL has no variable for this, only `Environment::setCpuId`, which must be called first."""
     import ctypes
 
     import onedal  # noqa: F401

@@ -131,7 +131,7 @@ def split_runs(
 
 @kernel
 def fill_leaves(points: Any, ids: Any, edges: Any, leaves: Any, rows: Any, boxes: Any) -> None:
-    """Lay out the ids between two edges as a column-major leaf padded with NaN, and write its box (2, columns).
+    """Lay out the ids between two edges as a column-major leaf padded with NaN, and write its box.
 
     `points` begins with that of the first edge.
     """

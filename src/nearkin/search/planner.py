@@ -43,7 +43,7 @@ class Plan(NamedTuple):
 
 
 def _dimensions(space: Space) -> tuple[float, float]:
-    """How many equal, independent columns a sample is like: by its columns' spreads, and by its covariance."""
+    """How many equal, independent columns a sample is like: by its variances, and by its covariance."""
     picks = np.arange(0, len(space.rows), len(space.rows) // 48, dtype=np.int32)
     points = space.points(picks, np.empty((len(picks), space.width)))
     ordered = np.sort(points, axis=0)
