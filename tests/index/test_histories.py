@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 import nearkin
-from nearkin.search import ALGORITHMS
+from nearkin.search.planner import ALGORITHMS
 
 VECTORS = st.tuples(*[st.integers(-3, 3)] * 2)
 CELLS = st.fixed_dictionaries(

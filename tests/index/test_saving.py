@@ -106,7 +106,7 @@ def test_a_large_file_is_searched_in_place_and_outlives_its_replacement(path, mo
     monkeypatch.setattr(reading, "SMALL_FILE_BYTES", 0)
     Index(ROWS).save(path)
     index, untouched = nearkin.load(path), nearkin.load(path)
-    assert not index._contents.searcher.rows.flags.owndata
+    assert not index._ledger.contents.searcher.rows.flags.owndata
     index.remove(0)
     index.save(path)
     assert nearkin.load(path).search(ROWS[0], 1)[1] != 0

@@ -11,7 +11,8 @@ from scipy.spatial.distance import cdist
 from search.checking import EXACT, assert_same, check, scopes
 
 from nearkin.metrics import ALIASES, NAMES, resolve_metric
-from nearkin.search import ALGORITHMS, Searcher
+from nearkin.search import Searcher
+from nearkin.search.planner import ALGORITHMS
 
 EUCLIDEAN = resolve_metric("euclidean")
 METRICS = sorted(set(NAMES) - set(ALIASES) - {"precomputed"})

@@ -134,7 +134,7 @@ import signal
 rows = rng.normal(size=(20_000, 20))
 index = nearkin.Index(rows, n_jobs=2)
 expected = index.search(rows[:2000])
-with index._lock():  # as if another thread were in the middle of an edit
+with index._ledger._lock.here:  # as if another thread were in the middle of an edit
     if (child := os.fork()) == 0:
         signal.alarm(120)
         np.testing.assert_equal(index.search(rows[:2000]), expected)

@@ -81,6 +81,7 @@ class NeighborsBase(HoldsRows, BaseEstimator):
     metric_params: dict[str, Any] | None
     n_jobs: int | None
     feature_weights: Any
+    recall: float | None
 
     @property
     def algorithm_(self) -> str:
@@ -127,7 +128,11 @@ class NeighborsBase(HoldsRows, BaseEstimator):
                     dict(searcher.metric.params),
                 )
             else:
-                searcher = make_searcher(rows, metric, params, feature_weights_of(self), self.algorithm)
+                searcher = make_searcher(
+                    rows, metric, params, feature_weights_of(self), self.algorithm, self.recall
+                )
+                if k := getattr(self, "n_neighbors", None):
+                    searcher.prepare(k)
             stored = Stored(searcher).grown(searcher, len(searcher), weights)
             self.effective_metric_, self.effective_metric_params_ = metric, params
         self._stored, self.n_samples_fit_ = stored, len(stored.searcher)

@@ -215,6 +215,7 @@ class KNeighborsClassifier(PollsNearest, Classifier):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         feature_weights: Any = None,
+        recall: float | None = None,
         class_weight: Any = None,
         ties: str = "first",
     ) -> None:
@@ -259,6 +260,7 @@ class RadiusNeighborsClassifier(PollsWithin, Classifier):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         feature_weights: Any = None,
+        recall: float | None = None,
         class_weight: Any = None,
     ) -> None:
         keep_arguments(locals())

@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 from sklearn.metrics import DistanceMetric
 
 from nearkin.metrics import resolve_metric
-from nearkin.search import Searcher
+from nearkin.search import NO_OPTIONS, Options, Searcher
 
 TREES = ("kd_tree", "ball_tree")
 
@@ -36,13 +36,18 @@ def effective_metric(
 
 
 def make_searcher(
-    rows: Any, metric: Any, params: dict[str, Any], feature_weights: Any, algorithm: str
+    rows: Any,
+    metric: Any,
+    params: dict[str, Any],
+    feature_weights: Any,
+    algorithm: str,
+    recall: float | None = None,
 ) -> Searcher:
     """A searcher of these rows, for an effective metric."""
     algorithm = _usable_algorithm(algorithm, metric, params, issparse(rows))
     metric, params = _engine_metric(metric, params)
     resolved = resolve_metric(metric, params=params, feature_weights=feature_weights)
-    return Searcher(rows, resolved, algorithm)
+    return Searcher(rows, resolved, algorithm, NO_OPTIONS if recall is None else Options(recall))
 
 
 def _usable_algorithm(algorithm: str, metric: Any, params: dict[str, Any], sparse: bool) -> str:

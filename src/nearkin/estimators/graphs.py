@@ -133,6 +133,7 @@ class KNeighborsTransformer(KNeighborsMixin, GraphTransformer):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         feature_weights: Any = None,
+        recall: float | None = None,
     ) -> None:
         keep_arguments(locals())
 
@@ -169,6 +170,7 @@ class RadiusNeighborsTransformer(RadiusNeighborsMixin, GraphTransformer):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         feature_weights: Any = None,
+        recall: float | None = None,
     ) -> None:
         keep_arguments(locals())
 

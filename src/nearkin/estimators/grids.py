@@ -17,6 +17,7 @@ from nearkin.estimators.base import Searched
 from nearkin.estimators.parameters import check_parameters
 from nearkin.estimators.scoring import Scorer
 from nearkin.threads import run_all, thread_count
+from nearkin.search.options import KINDS
 from nearkin.voting import MOST_VOTES
 
 _USUAL_K = (1, 3, 5, 7, 9, 11, 15, 21, 31, 45, 65, 101)
@@ -39,7 +40,7 @@ def listed(values: Any) -> list[Any]:
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
-def grid_for(given: dict[str, Any], rows: Any) -> Grid:
+def grid_for(given: dict[str, Any], rows: Any, algorithm: str) -> Grid:
     """The grid that these arguments ask for. With none of them, a broad one."""
     usual_k = [k for k in _USUAL_K if k <= max(1, rows.shape[0] // 2)]
     if any(values is not None for values in given.values()):
@@ -47,7 +48,8 @@ def grid_for(given: dict[str, Any], rows: Any) -> Grid:
     elif issparse(rows):
         unstated = Grid(["euclidean", "cosine"], usual_k, ["none"], ["uniform", "distance"])
     else:
-        unstated = Grid(["euclidean", "manhattan"], usual_k, ["none", "standard"], ["uniform", "distance"])
+        other = "cosine" if algorithm in KINDS else "manhattan"  # which no approximate algorithm serves
+        unstated = Grid(["euclidean", other], usual_k, ["none", "standard"], ["uniform", "distance"])
     grid = unstated._replace(**{name: listed(values) for name, values in given.items() if values is not None})
     for name, values in grid._asdict().items():
         if not values or (name == "n_neighbors" and None in values):

@@ -59,5 +59,6 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, Unsupervised):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         feature_weights: Any = None,
+        recall: float | None = None,
     ) -> None:
         keep_arguments(locals())

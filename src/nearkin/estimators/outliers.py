@@ -82,6 +82,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         novelty: bool = False,
         n_jobs: int | None = None,
         feature_weights: Any = None,
+        recall: float | None = None,
     ) -> None:
         keep_arguments(locals())
 

@@ -49,6 +49,9 @@ _RULES = {
         f"a function or {_NAMED_WEIGHTS.expected}",
     ),
     "algorithm": _one_of(*ALGORITHMS),
+    "recall": Rule(
+        lambda recall: recall is None or (_is_real(recall) and 0 < recall <= 1), "above 0 and at most 1"
+    ),
     "leaf_size": Rule(lambda size: is_whole(size) and size >= 1, "a whole number, 1 or more"),
     "p": Rule(lambda p: p is None or (_is_real(p) and p > 0), "a number above 0"),
     "metric_params": Rule(lambda params: params is None or isinstance(params, dict), "a dict or None"),
@@ -91,8 +94,8 @@ _TEXTS = {
             fades towards the edge of the neighbourhood ("triangular", "epanechnikov", "tricube",
             "gaussian"); or a function from an array of distances to weights of the same shape.""",
     "search": """
-        algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
-            How to search. These all give the same answers.
+        algorithm : {"auto", "brute", "kd_tree", "ball_tree", "hnsw", "ivf", "ivf_pq"}, default="auto"
+            How to search. The first four give the same answers, and the last three are approximate.
         leaf_size : int, default=30
             Ignored: the engine sizes its leaves.
         metric : str or callable, default="minkowski"
@@ -104,7 +107,10 @@ _TEXTS = {
         n_jobs : int, optional
             Threads. None uses the cores that this process may use, within any joblib or threadpoolctl limit.
         feature_weights : array-like of shape (n_features,), or dict by column name, optional
-            Measure as if each column were multiplied by its weight.""",
+            Measure as if each column were multiplied by its weight.
+        recall : float, optional
+            The share of the true k nearest to find, on average, as for `Index`. By default 0.95 with an
+            approximate algorithm, and otherwise 1. Searches within a radius are always exact.""",
     "ties": """
         ties : {"first", "share"}, default="first"
             Of the rows tied at the k-th distance, the first ones vote, or all share the remaining votes.

@@ -110,6 +110,7 @@ class KNeighborsRegressor(PollsNearest, Regressor):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         feature_weights: Any = None,
+        recall: float | None = None,
         aggregate: str = "mean",
         ties: str = "first",
     ) -> None:
@@ -144,6 +145,7 @@ class RadiusNeighborsRegressor(PollsWithin, Regressor):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         feature_weights: Any = None,
+        recall: float | None = None,
         aggregate: str = "mean",
     ) -> None:
         keep_arguments(locals())

@@ -64,7 +64,7 @@ class Tuned(MultiOutputMixin, BaseEstimator):
         if whole.weights is not None and not whole.weights.any():
             raise ValueError(NO_WEIGHT)
         settings = self.get_params(deep=False)
-        grid = grid_for({name: settings.pop(name) for name in Grid._fields}, rows)
+        grid = grid_for({name: settings.pop(name) for name in Grid._fields}, rows, settings["algorithm"])
         del settings["cv"], settings["scoring"]
         check_parameters(settings)
         settings["feature_weights"] = feature_weights_of(self)
@@ -161,7 +161,7 @@ class KNeighborsClassifierCV(ClassifierMixin, Tuned):
     {grid}
     scoring : str or callable, optional
         Any scikit-learn scorer. The default is accuracy, weighted by `class_weight` if there is one.
-    algorithm, p, metric_params, n_jobs, feature_weights, class_weight, ties
+    algorithm, p, metric_params, n_jobs, feature_weights, recall, class_weight, ties
         As for `KNeighborsClassifier`, and the same for every candidate.
 
     Attributes
@@ -187,6 +187,7 @@ class KNeighborsClassifierCV(ClassifierMixin, Tuned):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         feature_weights: Any = None,
+        recall: float | None = None,
         class_weight: Any = None,
         ties: str = "first",
     ) -> None:
@@ -216,7 +217,7 @@ class KNeighborsRegressorCV(RegressorMixin, Tuned):
     {grid}
     scoring : str or callable, optional
         Any scikit-learn scorer. The default is R squared.
-    algorithm, p, metric_params, n_jobs, feature_weights, aggregate, ties
+    algorithm, p, metric_params, n_jobs, feature_weights, recall, aggregate, ties
         As for `KNeighborsRegressor`, and the same for every candidate.
 
     Attributes
@@ -241,6 +242,7 @@ class KNeighborsRegressorCV(RegressorMixin, Tuned):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         feature_weights: Any = None,
+        recall: float | None = None,
         aggregate: str = "mean",
         ties: str = "first",
     ) -> None:

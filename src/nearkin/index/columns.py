@@ -61,6 +61,9 @@ class Column(NamedTuple):
         values[cells.present] = given
         return Column(kind, old.appended(values), self.present.appended(cells.present), self.words)
 
+    def forked(self) -> "Column":
+        return Column(self.kind, self.values.forked(), self.present.forked(), Words(self.words.words.copy()))
+
     def at(self, rows: NDArray[np.int64]) -> Cells:
         present = self.present.values[rows]
         values = self.values.values[rows[present]]

@@ -1,6 +1,6 @@
 """What an index holds at one moment. An edit makes new contents, and a search keeps the old."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from nearkin.index.columns import Column
 from nearkin.index.filters import fingerprint, matching
 from nearkin.index.growing import Growing
 from nearkin.index.ids import Ids, kind_of
-from nearkin.metrics import Metric
+from nearkin.index.unopened import Unopened
 from nearkin.search import EVERY_ROW, NO_ROW, Scope, Searcher
 
 _MOST_REMOVED_SHARE = 0.2
@@ -20,24 +20,10 @@ _REMEMBERED_FILTERS = 16
 NO_ROWS = np.empty(0, np.int64)
 
 
-class Unopened:
-    """Vectors that are still in a large file."""
-
-    def __init__(self, width: int, metric: Metric, algorithm: str, make: Callable[[], Searcher]) -> None:
-        self.width, self.metric, self.algorithm = width, metric, algorithm
-        self._make = make
-        self._searcher: Searcher | None = None
-
-    def open(self) -> Searcher:
-        if self._searcher is None:
-            self._searcher = self._make()
-        return self._searcher
-
-
 class View(NamedTuple):
     """All that a search under one filter needs."""
 
-    searcher: Searcher
+    searcher: Searcher | Unopened
     scope: Scope
     matches: int
     ids: Ids | None  # None where each id is its row's number
@@ -74,6 +60,10 @@ class Contents:
     def searcher(self) -> Searcher:
         return self.vectors.open() if isinstance(self.vectors, Unopened) else self.vectors
 
+    @property
+    def reader(self) -> Searcher | Unopened:
+        return self.vectors.for_reading() if isinstance(self.vectors, Unopened) else self.vectors
+
     def selected(self, where: Any = None) -> NDArray[np.bool_]:
         """Which stored rows are in the index and pass a filter."""
         mask = matching({} if where is None else where, self.columns, self.stored)
@@ -103,7 +93,7 @@ class Contents:
         if allowed is not None:
             allowed.flags.writeable = False  # which lets the searcher remember it
         scope = EVERY_ROW if matches == self.stored else Scope(allowed)
-        return View(self.searcher, scope, matches, None if self.ids_are_rows else self.ids.values)
+        return View(self.reader, scope, matches, None if self.ids_are_rows else self.ids.values)
 
     def fresh_ids(self, count: int) -> Ids:
         if self.ids.values.dtype == object and len(self):
@@ -139,17 +129,20 @@ class Contents:
     def without_rows(self, rows: NDArray[np.int64]) -> "Contents":
         return replace(self, removed=self.removed.appended(rows))
 
+    def forked(self) -> "Contents":
+        """The same contents, such that edits of either leave the other as it is."""
+        columns = {name: column.forked() for name, column in self.columns.items()}
+        return replace(self, ids=self.ids.forked(), columns=columns, removed=self.removed.forked())
+
     @property
     def is_wasteful(self) -> bool:
         return len(self.removed.values) > _MOST_REMOVED_SHARE * self.stored
 
     def compacted(self) -> "Contents":
         """The same index without its removed rows, sharing nothing that an edit writes to."""
-        live, vectors = self.live_rows(), self.searcher
-        if len(live) < self.stored:
-            vectors = Searcher(vectors.take(live), vectors.metric, vectors.algorithm)
+        live = self.live_rows()
         columns = {name: column.only(live) for name, column in self.columns.items()}
-        return Contents.of(vectors, self.ids.values[live], columns, self.next_id)
+        return Contents.of(self.searcher.only(live), self.ids.values[live], columns, self.next_id)
 
 
 def _after(ids: Ids) -> int:

@@ -19,6 +19,10 @@ class Growing(NamedTuple):
     def of(cls, values: NDArray[Any]) -> "Growing":
         return cls(values, values)
 
+    def forked(self) -> "Growing":
+        """With no room to spare, so that appending to it writes elsewhere."""
+        return Growing.of(self.values)
+
     def appended(self, more: NDArray[Any]) -> "Growing":
         filled, room = len(self.values), self.room
         size = filled + len(more)

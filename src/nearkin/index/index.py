@@ -2,7 +2,6 @@
 
 import operator
 import os
-import threading
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from itertools import pairwise
@@ -15,18 +14,20 @@ from nearkin import storage
 from nearkin.index.cells import columns_of
 from nearkin.index.columns import Column
 from nearkin.index.contents import Contents
-from nearkin.index.ids import Finder, Ids, UnknownId, as_ids, flat_ids, ids_for, kind_of
+from nearkin.index.ids import Ids, as_ids, flat_ids, ids_for
+from nearkin.index.ledger import Ledger
 from nearkin.index.saving import contents_from, state_of
 from nearkin.metrics import resolve_metric
 from nearkin.rows import as_rows, is_sparse
-from nearkin.search import NO_ROW, Scope, Searcher
+from nearkin.search import CurvePoint, Options, Plan, Scope, Searcher
 
 
 class Index:
     """Vectors that can be searched, filtered, edited and saved.
 
-    Answers are exact, and ordered by distance, then by age. Threads may search while others edit;
-    each search sees the index wholly before or wholly after each edit.
+    Answers are ordered by distance, then by age. They are exact unless `recall` is below 1 or `algorithm` is
+    approximate, and distances are always true ones. Threads may search while others edit; each search sees
+    the index wholly before or wholly after each edit.
 
     Parameters
     ----------
@@ -38,13 +39,40 @@ class Index:
         Distinct integers or strings. By default, the row numbers.
     metadata : data frame, dict of columns or list of dicts, optional
         Text, numbers, Booleans and times to filter on, with a row for each vector. Blanks are allowed.
-    algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
+    algorithm : {"auto", "brute", "kd_tree", "ball_tree", "hnsw", "ivf", "ivf_pq"}, default="auto"
+        The last three are approximate, for dense vectors under "euclidean", "cosine" or "inner_product".
+    recall : float, optional
+        The share of the true k nearest to find, on average. Queries like the samples get at least this less
+        0.01. By default 0.95 with an approximate algorithm, and otherwise 1.
+    sample_queries : array-like of shape (n_samples, width), optional
+        50 or more queries like those to come. By default, stored rows, each left out of its own results.
+    memory : int or str, optional
+        A budget in bytes, or such as "2GB". Vectors that do not fit stay on disk, under "ivf_pq".
+    reduction : {"pca", "sign", "fjlt"}, optional
+        Find candidates in fewer columns: by principal components, random signs or the fast
+        Johnson-Lindenstrauss transform.
+    reduced_width : int, optional
+        By default, enough for 95% of the variance with "pca", and otherwise a quarter of the width.
+    lists : int, optional
+        How many lists "ivf" and "ivf_pq" group the vectors into.
+    subvectors : int, optional
+        How many parts "ivf_pq" codes each vector in.
+    degree : int, optional
+        How many links each vector has in "hnsw".
+    seed : int, default=0
+    progress : callable, optional
+        Called as ``progress(stage, fraction)`` while an approximate index is built.
     p : float, default=2
         The power of the "minkowski" metric.
     metric_params : dict, optional
         The metric's own parameters, named as in scikit-learn.
     n_jobs : int, optional
         Threads for searches that name no number. By default, the cores that this process may use.
+
+    Attributes
+    ----------
+    notes : dict
+        JSON values of your own, which are saved with the index.
     """
 
     def __init__(
@@ -55,68 +83,119 @@ class Index:
         ids: Any = None,
         metadata: Any = None,
         algorithm: str = "auto",
+        recall: float | None = None,
+        sample_queries: Any = None,
+        memory: int | str | None = None,
+        reduction: str | None = None,
+        reduced_width: int | None = None,
+        lists: int | None = None,
+        subvectors: int | None = None,
+        degree: int | None = None,
+        seed: int = 0,
+        progress: Callable[[str, float], None] | None = None,
         p: float = 2,
         metric_params: Mapping[str, Any] | None = None,
         n_jobs: int | None = None,
     ) -> None:
         if metric == "precomputed":
             raise ValueError("an Index holds vectors; for precomputed distances use NearestNeighbors")
-        searcher = Searcher(vectors, resolve_metric(metric, p, deepcopy(metric_params)), algorithm)
+        options = Options(
+            recall, sample_queries, memory, reduction, reduced_width, lists, subvectors, degree, seed
+        )
+        searcher = Searcher(vectors, resolve_metric(metric, p, deepcopy(metric_params)), algorithm, options)
         count = len(searcher)
         ids = np.arange(count) if ids is None else ids_for(ids, count)
         given = {} if metadata is None else columns_of(metadata, count)
         columns = {name: Column.blank(0).appended(cells, name) for name, cells in given.items()}
-        self.__setstate__((Contents.of(searcher, ids, columns), n_jobs))
+        searcher.prepare(progress=progress)
+        self.__setstate__((Contents.of(searcher, ids, columns), n_jobs, {}))
 
-    def __getstate__(self) -> tuple[Contents, int | None]:
-        return self._contents.compacted(), self.n_jobs
+    def __getstate__(self) -> tuple[Contents, int | None, dict[str, Any]]:
+        return self._ledger.for_keeping().compacted(), self.n_jobs, self.notes
 
-    def __setstate__(self, state: tuple[Contents, int | None]) -> None:
-        self._contents, n_jobs = state
-        self.n_jobs = None if n_jobs is None else operator.index(n_jobs)
-        self._finder: Finder | None = None
-        self._locks: dict[int, threading.Lock] = {}
+    def __setstate__(self, state: tuple[Contents, int | None, dict[str, Any]]) -> None:
+        contents, n_jobs, self.notes = state
+        if not isinstance(self.notes, dict):
+            raise ValueError("its notes are malformed")
+        self._ledger, self.n_jobs = Ledger(contents), None if n_jobs is None else operator.index(n_jobs)
+
+    @classmethod
+    def _of(cls, contents: Contents, n_jobs: int | None, notes: dict[str, Any]) -> "Index":
+        index = object.__new__(cls)
+        index.__setstate__((contents, n_jobs, notes))
+        return index
+
+    def __copy__(self) -> "Index":
+        return self._of(self._ledger.contents.forked(), self.n_jobs, deepcopy(self.notes))
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> "Index":
-        index = object.__new__(cls)
-        index.__setstate__((contents_from(state), state["n_jobs"]))
-        return index
+        return cls._of(contents_from(state), state["n_jobs"], state["notes"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the index to one file, which `nearkin.load` opens. A failed save leaves the old file."""
-        storage.save(path, "Index", {**state_of(self._contents), "n_jobs": self.n_jobs})
+        state = state_of(self._ledger.for_keeping())
+        storage.save(path, "Index", {**state, "n_jobs": self.n_jobs, "notes": self.notes})
 
     def __len__(self) -> int:
-        return len(self._contents)
+        return len(self._ledger.contents)
 
     def __contains__(self, id: int | str) -> bool:
-        with self._lock():
-            return bool(self._rows_of(as_ids([id]))[0] != NO_ROW)
+        return bool(self._ledger.has(as_ids([id]))[0])
 
     def __repr__(self) -> str:
         columns = f", columns={list(self.columns)}" if self.columns else ""
-        return f"Index({len(self):,} x {self.width}, metric={self.metric!r}{columns})"
+        recall = "" if self.recall is None else f", recall={self.recall}"
+        return f"Index({len(self):,} x {self.width}, metric={self.metric!r}{recall}{columns})"
 
     @property
     def width(self) -> int:
         """The length of each vector."""
-        return self._contents.vectors.width
+        return self._ledger.contents.vectors.width
 
     @property
     def metric(self) -> str:
         """The metric's standard name."""
-        return self._contents.vectors.metric.name
+        return self._ledger.contents.vectors.metric.name
 
     @property
-    def plan(self) -> Any:
-        """The `algorithm` in use, and the `reason` for it."""
-        return self._contents.searcher.plan
+    def recall(self) -> float | None:
+        """The recall that is promised, or None if answers must be exact."""
+        return self._ledger.contents.vectors.options.recall
+
+    @property
+    def plan(self) -> Plan:
+        """The `algorithm` and the `reason`; if approximate, the `recall` found at `k` and `effort`."""
+        return self._ledger.contents.reader.plan
+
+    def recall_curve(self, k: int = 10) -> list[CurvePoint]:
+        """Measure a range of efforts on the sample queries.
+
+        Parameters
+        ----------
+        k : int, default=10
+
+        Returns
+        -------
+        list of (effort, recall, queries_per_second)
+            Empty if there is no approximate structure. Speed is that of a batch on this machine.
+        """
+        return self._ledger.contents.reader.recall_curve(_counting_number(k, "k"))
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of the metadata columns."""
-        return tuple(self._contents.columns)
+        return tuple(self._ledger.contents.columns)
+
+    @property
+    def column_kinds(self) -> dict[str, str]:
+        """What each metadata column holds, such as "text", "numbers" or "times"."""
+        return {name: column.kind for name, column in self._ledger.contents.columns.items()}
+
+    @property
+    def id_type(self) -> type:
+        """Whether the ids are `int` or `str`."""
+        return str if self._ledger.contents.ids.values.dtype == object else int
 
     @property
     def ids(self) -> Ids:
@@ -125,11 +204,17 @@ class Index:
 
     def select(self, where: Mapping[str, Any] | None) -> Ids:
         """The ids of the rows that pass a filter, oldest first. `where` is as in `search`."""
-        contents = self._contents
+        contents = self._ledger.contents
         return contents.ids.values[contents.selected(where)]
 
     def search(
-        self, queries: Any, k: int = 10, *, where: Mapping[str, Any] | None = None, n_jobs: int | None = None
+        self,
+        queries: Any,
+        k: int = 10,
+        *,
+        where: Mapping[str, Any] | None = None,
+        effort: int | None = None,
+        n_jobs: int | None = None,
     ) -> tuple[NDArray[np.float64], Ids]:
         """Find the k nearest rows of each query.
 
@@ -140,6 +225,8 @@ class Index:
         where : dict, optional
             Conditions on metadata columns, all of which must hold. Each is a value, a list or set of
             values, or a dict of comparisons such as ``{">=": 2020, "<": 2024}`` or ``{"!=": "draft"}``.
+        effort : int, optional
+            The beam width or the lists probed, in place of the tuned one. No recall is then promised.
         n_jobs : int, optional
 
         Returns
@@ -147,7 +234,7 @@ class Index:
         distances, ids : ndarrays of shape (n_queries, n_found), or (n_found,) for one bare vector
             Nearest first. `n_found` is k, or the number of rows that match if that is smaller.
         """
-        contents = self._contents
+        contents = self._ledger.contents
         searcher, scope, matches, ids = (where is None and contents.whole) or contents.view(where)
         if type(queries) is not np.ndarray:
             queries = _as_array(queries)
@@ -155,9 +242,13 @@ class Index:
         if is_bare:
             queries = queries[None]
         if type(k) is not int or not 0 < k <= matches:
-            k = min(_checked_k(k), matches)
+            k = min(_counting_number(k, "k"), matches)
+        if effort is not None and (type(effort) is not int or effort < 1):
+            effort = _counting_number(effort, "effort")
         if k:
-            distances, rows = searcher.nearest(queries, k, scope, self.n_jobs if n_jobs is None else n_jobs)
+            distances, rows = searcher.nearest(
+                queries, k, scope, self.n_jobs if n_jobs is None else n_jobs, effort
+            )
         else:
             distances, rows = _nothing(searcher, queries)
         if is_bare:
@@ -182,7 +273,7 @@ class Index:
         distances, ids : lists of n_queries ndarrays, or two ndarrays for one bare vector
             Nearest first.
         """
-        contents, queries = self._contents, _as_array(queries)
+        contents, queries = self._ledger.contents, _as_array(queries)
         searcher, scope, _, ids = (where is None and contents.whole) or contents.view(where)
         batch = queries[None] if queries.ndim == 1 else queries
         distances, rows, offsets = searcher.within(
@@ -206,7 +297,7 @@ class Index:
         ndarray of shape (*ids.shape, width), or a sparse array with a row for each id
         """
         contents, rows = self._located(ids)
-        taken = contents.searcher.take(rows.ravel())
+        taken = contents.reader.take(rows.ravel())
         return taken if is_sparse(taken) else taken.reshape(*rows.shape, self.width)
 
     def metadata(self, ids: Any) -> dict[str, Any]:
@@ -255,17 +346,7 @@ class Index:
         count = rows.shape[0]
         new_ids = None if ids is None else ids_for(ids, count)
         given = {} if metadata is None else columns_of(metadata, count)
-        with self._lock():
-            contents = self._contents
-            if count == 0:
-                return contents.ids.values[:0]
-            if new_ids is None:
-                new_ids, old_rows = contents.fresh_ids(count), np.full(count, NO_ROW)
-            else:
-                old_rows = self._rows_of(new_ids)
-            edited = contents.with_rows(rows, new_ids, given, old_rows)
-            self._commit(edited, count, lambda finder: finder.record(new_ids, contents.stored))
-        return new_ids
+        return self._ledger.add(rows, new_ids, given)
 
     def remove(self, ids: Any) -> None:
         """Remove rows. If any id is unknown, this raises a KeyError and removes none.
@@ -274,56 +355,25 @@ class Index:
         ----------
         ids : int, str or array-like of any shape
         """
-        wanted, _ = flat_ids(ids)
-        with self._lock():
-            edited = self._contents.without_rows(np.unique(self._known_rows(wanted)))
-            self._commit(edited, len(wanted), lambda finder: finder.forget(wanted))
-
-    def _lock(self) -> threading.Lock:
-        # One for each process: a fork can copy a lock that a thread left behind still holds.
-        return self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), threading.Lock())
-
-    def _commit(self, edited: Contents, count: int, update: Callable[[Finder], None]) -> None:
-        # The finder is set aside meanwhile, so that after Ctrl-C it is rebuilt and never stale.
-        finder, self._finder = self._finder, None
-        if edited.is_wasteful:
-            edited, finder = edited.compacted(), None
-        self._contents = edited
-        if finder is not None and 2 * count <= edited.stored:
-            update(finder)
-            self._finder = None if finder.is_bloated else finder
-
-    def _rows_of(self, ids: Ids) -> NDArray[np.int64]:
-        if self._finder is None:
-            live = self._contents.live_rows()
-            self._finder = Finder(self._contents.ids.values[live], live)
-        return self._finder.rows_of(ids)
-
-    def _known_rows(self, ids: Ids) -> NDArray[np.int64]:
-        rows, stored = self._rows_of(ids), self._contents.ids.values
-        if len(unknown := ids[rows == NO_ROW]):
-            others = f", nor {len(unknown) - 1} more of those given" if len(unknown) > 1 else ""
-            hint = f"; its ids are {kind_of(stored)}" if stored.dtype != ids.dtype and len(stored) else ""
-            raise UnknownId(f"the index has no id {unknown[:1].tolist()[0]!r}{others}{hint}")
-        return rows
+        self._ledger.remove(flat_ids(ids)[0])
 
     def _located(self, ids: Any) -> tuple[Contents, NDArray[np.int64]]:
         wanted, shape = flat_ids(ids)
-        with self._lock():
-            return self._contents, self._known_rows(wanted).reshape(shape)
+        contents, rows = self._ledger.located(wanted)
+        return contents, rows.reshape(shape)
 
 
 def _as_array(rows: Any) -> Any:
     return rows if is_sparse(rows) else np.asanyarray(rows)
 
 
-def _checked_k(k: Any) -> int:
-    if not isinstance(k, int | np.integer) or k < 1:
-        raise ValueError(f"k must be a whole number, 1 or more, not {k!r}")
-    return int(k)
+def _counting_number(value: Any, name: str) -> int:
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
+    return int(value)
 
 
-def _nothing(searcher: Searcher, queries: Any) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+def _nothing(searcher: Any, queries: Any) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """No neighbours for each query, after the same checks as any search."""
     count = len(searcher.within(queries, 0.0, Scope(np.zeros(len(searcher), bool))).offsets) - 1
     return np.empty((count, 0)), np.empty((count, 0), np.int64)

@@ -1,23 +1,29 @@
 """The saved state of an index. docs/file-format.md lists its parts."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.index.columns import Column
-from nearkin.index.contents import Contents, Unopened
+from nearkin.index.contents import Contents
 from nearkin.index.ids import check_distinct
+from nearkin.index.unopened import Unopened
 from nearkin.metrics import resolve_metric
 from nearkin.rows import is_sparse
-from nearkin.search import Searcher
-from nearkin.storage import Bulk, checked, refusing
+from nearkin.search import Options, Searcher
+from nearkin.search.options import KINDS
+from nearkin.storage import Bulk, Deferred, checked, refusing
 
 _VALUES_AT_ONCE = 1 << 20
 
 
 def state_of(contents: Contents) -> dict[str, Any]:
-    """Only the rows that are in the index: a removed one leaves nothing in the file."""
+    """Only the rows that are in the index: a removed one leaves nothing in the file.
+
+    Approximate structures hold codes of their rows, so such contents must have been compacted.
+    """
     searcher, live = contents.searcher, contents.live_rows()
     metric = searcher.metric
     if metric.function is not None:
@@ -25,11 +31,21 @@ def state_of(contents: Contents) -> dict[str, Any]:
     return {
         "metric": {"name": metric.name, "p": metric.p, "params": metric.params},
         "algorithm": searcher.algorithm,
+        "options": searcher.options.state(),
+        "layout": _with_arrays(searcher.layout(), lambda array: Bulk(array.dtype, array.shape, [array])),
         "vectors": _vectors_state(searcher, live),
         "ids": contents.ids.values[live],
         "next_id": contents.next_id,
         "columns": {name: column.only(live).state() for name, column in contents.columns.items()},
     }
+
+
+def _with_arrays(state: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(state, Mapping):
+        return {key: _with_arrays(part, convert) for key, part in state.items()}
+    if isinstance(state, list | tuple):
+        return [_with_arrays(part, convert) for part in state]
+    return convert(state) if isinstance(state, np.ndarray | Deferred) else state
 
 
 def _vectors_state(searcher: Searcher, live: NDArray[np.int64]) -> Bulk | dict[str, Any]:
@@ -43,7 +59,7 @@ def _vectors_state(searcher: Searcher, live: NDArray[np.int64]) -> Bulk | dict[s
 
 
 def contents_from(state: dict[str, Any]) -> Contents:
-    """Rebuild from state that may be hostile. Search structures are never saved, but built again."""
+    """Rebuild from state that may be hostile. Exact structures are never saved, but built again."""
     ids, next_id = checked(state["ids"], "iO", (None,)), state["next_id"]
     if (ids.dtype != np.int64 and not set(map(type, ids)) <= {str}) or type(next_id) is not int:
         raise ValueError("its ids are malformed")
@@ -52,19 +68,22 @@ def contents_from(state: dict[str, Any]) -> Contents:
     if metric.name == "precomputed":
         raise ValueError("an index cannot hold precomputed distances")
     algorithm, saved = state["algorithm"], state["vectors"]
+    options, layout = Options(**state["options"]), state["layout"]
     if isinstance(saved, dict):
         check_distinct(ids)
-        return Contents.of(Searcher(_sparse_rows(saved, len(ids)), metric, algorithm), ids, columns, next_id)
-    width = checked(saved, "biuf", (len(ids), None)).shape[1]
+        searcher = Searcher(_sparse_rows(saved, len(ids)), metric, algorithm, options)
+        return Contents.of(searcher, ids, columns, next_id)
+    checked(saved, "biuf", (len(ids), None))
 
-    def make() -> Searcher:
+    def make(rows: NDArray[Any]) -> Searcher:
         with refusing(saved.source):
-            return Searcher(saved.read(), metric, algorithm)
+            return Searcher(rows, metric, algorithm, options, _with_arrays(layout, Deferred.read))
 
     if saved.is_mapped:
-        return Contents.of(Unopened(width, metric, algorithm, make), ids, columns, next_id)
+        stay_on_disk = bool(layout) and "algorithm" in layout[0] and KINDS[layout[0]["algorithm"]].is_frugal
+        return Contents.of(Unopened(saved, metric, options, make, stay_on_disk), ids, columns, next_id)
     check_distinct(ids)
-    return Contents.of(make(), ids, columns, next_id)
+    return Contents.of(make(saved.read()), ids, columns, next_id)
 
 
 def _sparse_rows(saved: dict[str, Any], count: int) -> Any:

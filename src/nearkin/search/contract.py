@@ -64,8 +64,9 @@ class Structure(Protocol):
 class Approximate(Protocol):
     """A structure that may miss rows, and misses fewer the more effort it is given.
 
-    It is built as `Kind(space, seed=..., **its_own_options)`, or from a saved `state` as
-    `Kind.restore(space, state)`, which must check all that a kernel would trust.
+    It is built as `Kind(space, seed=..., progress=..., **its_own_options)`, where `progress` is to be told
+    the fraction built, or from a saved `state` as `Kind.restore(space, state)`, which must check all that a
+    kernel would trust. A line in `options.KINDS` gives it a name, and with that everything else.
     """
 
     most_effort: int  # beyond this, nothing more is gained

@@ -58,12 +58,14 @@ class _Body:
             raise ValueError("it has the wrong number of checksums")
         self.name, self.data = name, data
         self._checksums = checksums
-        self._unverified = set(range(len(checksums)))
+        self._is_verified = np.zeros(len(checksums), bool)
+
+    def verify(self, blocks: NDArray[np.int64]) -> None:
+        waiting = sorted(set(blocks[~self._is_verified[blocks]].tolist()))
+        run_all(self._verify, waiting, thread_count(None) if len(waiting) > _BLOCKS_WORTH_THREADS else 1)
 
     def verified(self, start: int, stop: int) -> NDArray[np.uint8]:
-        blocks = range(start // BLOCK_BYTES, -(-stop // BLOCK_BYTES))
-        waiting = [block for block in blocks if block in self._unverified]
-        run_all(self._verify, waiting, thread_count(None) if len(waiting) > _BLOCKS_WORTH_THREADS else 1)
+        self.verify(np.arange(start // BLOCK_BYTES, -(-stop // BLOCK_BYTES)))
         return self.data[start:stop]
 
     def _verify(self, block: int) -> None:
@@ -72,7 +74,7 @@ class _Body:
             != self._checksums[block]
         ):
             raise ValueError(f"block {block} fails its checksum")
-        self._unverified.discard(block)
+        self._is_verified[block] = True
 
 
 class Deferred:
@@ -97,7 +99,18 @@ class Deferred:
                 raise ValueError("a Boolean is neither 0 nor 1")
             if self.dtype.kind == "U" and data.view("<u4").max(initial=0) > sys.maxunicode:
                 raise ValueError("some text is not Unicode")
-            return data.view(self.dtype).reshape(self.shape)
+            return self.unverified()
+
+    def unverified(self) -> NDArray[Any]:
+        """The array, none of which may reach a user before `verify_rows` has passed it."""
+        return self._body.data[self._start : self._start + self._bytes].view(self.dtype).reshape(self.shape)
+
+    def verify_rows(self, rows: NDArray[np.int64]) -> None:
+        size = self._bytes // self.shape[0]
+        # A byte in every block that a row touches.
+        places = rows[:, None] * size + [*range(0, size, BLOCK_BYTES), size - 1]
+        with refusing(self.source):
+            self._body.verify((self._start + places.ravel()) // BLOCK_BYTES)
 
 
 def read(path: str | os.PathLike[str]) -> Saved:

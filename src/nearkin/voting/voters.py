@@ -97,4 +97,5 @@ def _shared(
     nearer = np.add.reduceat(is_nearer, ballot.offsets[:-1], dtype=np.int64)
     tied = np.diff(ballot.offsets) - nearer
     # A tied row is worth (k - nearer) / tied of a nearer one. Whole numbers keep an even vote exactly even.
-    return ballot.scaled(np.where(is_nearer, ballot.spread(tied), ballot.spread(k - nearer)))
+    left = np.maximum(k - nearer, 0)  # an approximate edge may have more than k rows inside it
+    return ballot.scaled(np.where(is_nearer, ballot.spread(tied), ballot.spread(left)))
