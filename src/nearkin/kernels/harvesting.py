@@ -56,9 +56,9 @@ def _lowest_uppers(cells: Cells, crop: Crop, stop: int, terms: Any, guest: int) 
     return lowest
 
 
-@routine
-def harvest(cells: Cells, job: Job, crop: Crop, stop: int, terms: Any, guest: int, slot: int) -> None:
-    """Offer a guest's rows. Its part of the crop ends at `stop`."""
+@step
+def sift(cells: Cells, job: Job, crop: Crop, stop: int, terms: Any, guest: int, slot: int) -> int:
+    """Gather a guest's promising rows, and say how many there are. Its part of the crop ends at `stop`."""
     if can_presume(job, slot):
         presume(job, slot, _lowest_uppers(cells, crop, stop, terms, guest))
     offset, hits, found, sifted = terms[OFFSETS + guest], crop.hits, 0, 0
@@ -77,6 +77,16 @@ def harvest(cells: Cells, job: Job, crop: Crop, stop: int, terms: Any, guest: in
         store(crop.uppers, sifted, compress(_uppers(cells, terms, guest, lowers, at), lanes))
         sifted += bit_count(lanes)
     store(crop.lowers, sifted, splat(np.float32(np.nan), LANES))
+    return sifted
+
+
+@step
+def offer_sifted(job: Job, crop: Crop, sifted: int, slot: int) -> None:
     for first in range(0, sifted, LANES):
         rows, uppers = load(crop.rows, first, LANES), load(crop.uppers, first, LANES)
         offer(job, slot, rows, load(crop.lowers, first, LANES), uppers)
+
+
+@routine
+def harvest(cells: Cells, job: Job, crop: Crop, stop: int, terms: Any, guest: int, slot: int) -> None:
+    offer_sifted(job, crop, sift(cells, job, crop, stop, terms, guest, slot), slot)

@@ -66,10 +66,14 @@ class Screened(ABC):
     def _call(self, job: Job, scratch: Any, share: int, shares: int) -> Callable[[], None]:
         """The kernel, bound to a job over one of several shares of the rows."""
 
-    def _workspace(self, count: int, k: int) -> tuple[Shortlists, Any]:
-        room = _RADIUS_ROOM if k == 0 else 4 * k + 64
+    def _room(self, k: int) -> int:
+        """How long a shortlist may grow before it is measured."""
         if k and not self._stored[False].gauge["bounded_above"]:
-            room = k + max(k // 2, LANES)  # only measuring can lower the limit
+            return k + max(k // 2, LANES)  # only measuring can lower the limit
+        return _RADIUS_ROOM if k == 0 else 4 * k + 64
+
+    def _workspace(self, count: int, k: int) -> tuple[Shortlists, Any]:
+        room = self._room(k)
         size = -(-room // LANES) * LANES + 2 * LANES
         slots = max(1, min(count, self.batch, self.job_bytes // (20 * size)))
         lists = Shortlists(

@@ -40,7 +40,7 @@ from nearkin.kernels.vector.memory import (
     store_first,
     widen,
 )
-from nearkin.kernels.vector.packed import absolute_differences, compress, dot4
+from nearkin.kernels.vector.packed import absolute_differences, compress, dot4, look_up
 from nearkin.kernels.vector.reference import Reference, by_reference
 from nearkin.kernels.vector.types import splat, tile_of
 
@@ -64,6 +64,7 @@ __all__ = [
     "load",
     "load_first",
     "local_array",
+    "look_up",
     "lowest_bit",
     "maximum",
     "minimum",

@@ -1,4 +1,4 @@
-"""The only operations that name a CPU's instructions: sums over packed bytes, and packing lanes."""
+"""The only operations that name a CPU's instructions: sums over packed bytes, look-ups, packing lanes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -102,6 +102,30 @@ def absolute_differences(_: Any, stored: Any, query: Any) -> Any:
     return result and result(stored, query), lanewise(
         lambda b, _, *xs: emit_absolute_differences(b, TARGET, *xs)
     )
+
+
+def emit_look_up(builder: Any, target: Target, table: Any, places: Any) -> Any:
+    def register(places: Any) -> Any:
+        kind = places.type
+        if target.register_bits > 128:
+            name = "avx512.pshuf.b.512" if target.register_bits == 512 else "avx2.pshuf.b"
+            tables = pick(builder, table, table, [lane % 16 for lane in range(kind.count)])
+            return llvm_call(builder, f"llvm.x86.{name}", kind, [tables, places])
+        if target == targets.ARM_DOT:
+            return llvm_call(builder, "llvm.aarch64.neon.tbl1.v16i8", kind, [table, places])
+        found = ir.Constant(kind, None)
+        for lane in map(I32, range(kind.count)):
+            entry = builder.extract_element(table, builder.extract_element(places, lane))
+            found = builder.insert_element(found, entry, lane)
+        return found
+
+    return _by_register(builder, target, register, places)
+
+
+@intrinsic
+def look_up(_: Any, table: Any, places: Any) -> Any:
+    """For each byte, which must be below 16, that entry of a table of sixteen bytes."""
+    return places(table, places), lambda _, builder, __, values: emit_look_up(builder, TARGET, *values)
 
 
 def _packing_orders(builder: Any) -> Any:
