@@ -42,7 +42,6 @@ HALF_PANEL = PANEL // 2
 _CODE_LIMIT, _CODE_BIAS = TARGET.code_limit, TARGET.code_bias
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _LEAST_STEP = np.float32(2.0**-60)
-_LIKELY_ERROR = np.float32(1.5 * 12**-0.5)  # one and a half standard deviations of a rounding error
 
 
 class Cells(NamedTuple):
@@ -134,15 +133,6 @@ def _dot_guest(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
         3 * rounding,
         3 * rounding * square,
     )
-
-
-@step
-def _likely_dot_guest(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
-    """Rounding errors mostly cancel. These bounds allow for their likely sum, so they prove nothing."""
-    square, size, code_sum, _, _ = quantise(point, centre, 127, 0, codes)
-    lengths = notes[LONGEST_CODE] * notes[LONGEST_CODE] + square / size / size
-    allowance = np.int32(_LIKELY_ERROR * math.sqrt(lengths)) + 1
-    return allowance - _CODE_BIAS * code_sum, -2 * size, square, 4 * size * allowance, 0.0, 0.0
 
 
 @step
@@ -273,7 +263,6 @@ def floats(norm: Norm) -> Coding:
 
 
 DOT_PRODUCTS = Coding(SQUARES, np.int32, 4, _dot_row, _dot_guest, _dot_numbers)
-LIKELY_DOT_PRODUCTS = DOT_PRODUCTS._replace(code_guest=_likely_dot_guest)
 ESTIMATED_DOT_PRODUCTS = DOT_PRODUCTS._replace(code_guest=_plain_dot_guest)
 BYTE_LEVELS = Coding(SIZES, np.uint64, 8, _level_row, _level_guest, _in_two_halves(absolute_differences))
 BITS = Coding(SQUARES, np.uint64, 64, _bit_row, _bit_guest, _in_two_halves(_differing_bits))

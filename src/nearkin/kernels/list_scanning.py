@@ -1,84 +1,204 @@
-"""Searching inverted lists: all the queries of a batch that probe a list scan it together."""
+"""Lists of rows coded in bytes. All the queries of a batch that probe a list scan it together."""
 
-from functools import cache
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.codings import LIKELY_DOT_PRODUCTS, Cells, Coding
+from nearkin.kernels.codings import DOT_PRODUCTS, LONGEST_CODE, quantise
 from nearkin.kernels.compiling import kernel, routine, step
-from nearkin.kernels.harvesting import MOST_PANELS, Crop
-from nearkin.kernels.job import Job
-from nearkin.kernels.routing import Routes, router
-from nearkin.kernels.shortlist import begin, fetch_shortlist, finish
-from nearkin.kernels.target import GUESTS
+from nearkin.kernels.harvesting import (
+    BIAS_SHARES,
+    CEILINGS,
+    GAINS,
+    MARGINS,
+    MOST_PANELS,
+    OFFSETS,
+    TERMS,
+    TILE,
+    WIDTHS,
+    offer_sifted,
+    sift,
+)
+from nearkin.kernels.job import SCREENED, Job
+from nearkin.kernels.ordering import LANES, first_lanes
+from nearkin.kernels.probing import Probes
+from nearkin.kernels.target import GUESTS, PANEL, TARGET
 from nearkin.kernels.tiles import tile_steps
-from nearkin.kernels.vector import by_reference, part, row_of
+from nearkin.kernels.vector import (
+    by_reference,
+    convert,
+    dot4,
+    folded_min,
+    load,
+    local_array,
+    lowest_bit,
+    part,
+    prefetch,
+    row_of,
+    spread,
+    store,
+)
+
+_CODE_BIAS = TARGET.code_bias
+_LIKELY_ERROR = np.float32(2.25 * 12**-0.5)  # standard deviations of a rounding error
+_LINE = 16  # words in a cache line
+_code_row = DOT_PRODUCTS.code_row
 
 
-class Probes(NamedTuple):
-    """Scratch for a batch of queries."""
+class Lists(NamedTuple):
+    """Like `Cells`. A row on a border also lodges in a second list, where it is entered as ~lodger."""
 
-    points: NDArray[np.float32]
-    routes: Routes
-    ends: NDArray[np.int64]  # (lists + 2): list c is probed by `guests[ends[c]:ends[c + 1]]`
-    guests: NDArray[np.int64]
-    codes: NDArray[np.int32]  # (GUESTS * words)
-    crop: Crop
-
-
-@step
-def _invert(labels: Any, ends: Any, guests: Any) -> None:
-    for cell in range(len(ends)):
-        ends[cell] = 0
-    for label in part(labels, 0, labels.size):
-        ends[np.uint64(label + 2)] += 1
-    for cell in range(2, len(ends)):
-        ends[cell] += ends[cell - 1]
-    for slot in range(len(labels)):
-        for label in row_of(labels, slot):
-            guests[np.uint64(ends[np.uint64(label + 1)])] = slot
-            ends[np.uint64(label + 1)] += 1
-
-
-@cache
-def inviter(coding: Coding) -> Any:
-    """The kernel that starts each query's shortlist, and works out which queries probe each list."""
-    route_some = router(coding)[0]
-
-    @kernel
-    def invite(all_centres: Cells, whole_job: Job, scratch: Probes) -> None:
-        centres, job, probes = by_reference(all_centres), by_reference(whole_job), by_reference(scratch)
-        count = len(job.asked.queries)
-        for first in range(0, count, GUESTS):
-            for slot in range(first, min(first + GUESTS, count)):
-                begin(job, slot, slot, row_of(probes.points, slot))
-            route_some(centres, probes.points, first, min(GUESTS, count - first), probes.routes)
-        _invert(probes.routes.labels, probes.ends, probes.guests)
-
-    return invite
-
-
-_screen = tile_steps(LIKELY_DOT_PRODUCTS).screen
-
-
-@routine
-def _visit(cells: Cells, job: Job, probes: Probes, cell: int, slots: Any) -> None:
-    """Pass one tile of guests over a list."""
-    stop = cells.first_panels[cell + 1]
-    for first in range(cells.first_panels[cell], stop, MOST_PANELS):
-        _screen(cells, job, probes, cell, slots, first, min(first + MOST_PANELS, stop))
+    anchors: NDArray[np.float32]  # (lists, padded columns), from which rows are coded; or one for all
+    first_panels: NDArray[np.int64]
+    notes: NDArray[np.float32]
+    words: NDArray[np.int32]
+    biases: NDArray[np.float32]
+    steps: NDArray[np.float32]
+    rows: NDArray[np.int32]
+    first_lodgers: NDArray[np.int64]  # (lists + 1)
+    lodgers: NDArray[np.int32]  # (lodgers, 2): the row, and its first list
 
 
 @kernel
-def scan_lists(all_cells: Cells, whole_job: Job, scratch: Probes) -> None:
-    cells, job, probes = by_reference(all_cells), by_reference(whole_job), by_reference(scratch)
-    for cell in range(len(cells.centres)):
-        stop = probes.ends[cell + 1]
-        for first in range(probes.ends[cell], stop, GUESTS):
-            _visit(cells, job, probes, cell, part(probes.guests, first, min(GUESTS, stop - first)))
-    count = len(job.asked.queries)
-    for slot in range(count):
-        fetch_shortlist(job, min(slot + 1, count - 1))
-        finish(job, slot)
+def code_list(lists: Lists, cell: int, points: Any, count: int, codes: Any) -> None:
+    """Code a list from the points of its `count` rows."""
+    anchor, notes = row_of(lists.anchors, min(cell, len(lists.anchors) - 1)), row_of(lists.notes, cell)
+    words, size, first = (
+        part(lists.words, 0, lists.words.size),
+        lists.words.shape[1],
+        lists.first_panels[cell],
+    )
+    for entry in range((lists.first_panels[cell + 1] - first) * PANEL):
+        panel, lane = first + entry // PANEL, entry % PANEL
+        bias, size_of_step = np.float32(np.nan), np.float32(0)
+        if entry < count:
+            bias, size_of_step = _code_row(row_of(points, entry), anchor, notes, codes)
+        lists.biases[panel, lane], lists.steps[panel, lane] = bias, size_of_step
+        for word in range(size):
+            words[np.uint64((panel * size + word) * PANEL + lane)] = codes[np.uint64(word)]
+
+
+@step
+def _seat(
+    lists: Lists, job: Job, probes: Probes, cell: int, slots: Any, codes: Any, starts: Any, terms: Any
+) -> None:
+    """Rounding errors mostly cancel. These bounds allow for their likely sum, so they prove nothing."""
+    longest = lists.notes[cell, LONGEST_CODE]
+    for guest in range(GUESTS):
+        starts[guest], terms[GAINS + guest], terms[CEILINGS + guest] = 0, 0, np.nan
+    for guest in range(len(slots)):
+        slot, own = np.uint64(slots[guest]), row_of(codes, guest)
+        if len(probes.anchor):
+            square, size, total = (
+                probes.summaries[slot, 0],
+                probes.summaries[slot, 1],
+                np.int64(probes.summaries[slot, 2]),
+            )
+            for word in range(0, len(own), 4):
+                store(own, word, load(row_of(probes.coded, slot), word, 4))
+        else:
+            square, size, total, _, _ = quantise(
+                row_of(probes.points, slot), row_of(lists.anchors, cell), 127, 0, own
+            )
+        allowance = np.int32(_LIKELY_ERROR * math.sqrt(longest * longest + square / size / size)) + 1
+        starts[guest], terms[GAINS + guest] = allowance - _CODE_BIAS * total, -2 * size
+        terms[OFFSETS + guest], terms[WIDTHS + guest] = square, 4 * size * allowance
+        terms[BIAS_SHARES + guest] = terms[MARGINS + guest] = 0
+        terms[CEILINGS + guest] = job.lists.states[slot].limit - square
+
+
+@step
+def _numbers(words: Any, panel: int, codes: Any, starts: Any, fetching: Any) -> Any:
+    """The tile of dot products. Meanwhile, memory is fetched from an offset on, at a pace in words."""
+    totals, count, (ahead, pace) = spread(starts, 0, 1, PANEL), words.shape[1], fetching
+    for word in range(count):
+        prefetch(words, ahead + word * 2 * pace)
+        prefetch(words, ahead + word * 2 * pace + pace)
+        stored = load(words, (panel * count + word) * PANEL, PANEL)
+        totals = dot4(totals, stored, spread(codes, word, codes.shape[1], PANEL))
+    return convert(totals, np.float32)
+
+
+_score = tile_steps(DOT_PRODUCTS._replace(numbers=_numbers)).score
+
+
+@routine
+def _harvest(lists: Lists, job: Job, probes: Probes, kept: int, terms: Any, guest: int, slot: int) -> None:
+    """A lodger is offered only to a query that does not probe its first list."""
+    crop, visited = probes.crop, row_of(probes.visited, slot)
+    sifted = sift(lists, job, crop, kept, terms, guest, slot)
+    for first in range(0, sifted, LANES):
+        lanes = (load(crop.rows, first, LANES) < 0) & first_lanes(sifted - first)
+        while lanes:
+            entry = np.uint64(first + lowest_bit(lanes))
+            lanes &= lanes - np.uint64(1)
+            lodger = np.uint64(~crop.rows[entry])
+            crop.rows[entry], home = lists.lodgers[lodger, 0], lists.lodgers[lodger, 1]
+            is_met = visited[np.uint64(home >> 3)] >> (home & 7) & 1
+            crop.lowers[entry] = np.float32(np.nan) if is_met else crop.lowers[entry]
+    offer_sifted(job, crop, sifted, slot)
+
+
+@step
+def _fetch_guests(job: Job, probes: Probes, first: int) -> None:
+    for entry in range(first, min(first + GUESTS, probes.ends[-1])):
+        slot = probes.guests[np.uint64(entry)]
+        prefetch(job.lists.states, slot)
+        prefetch(job.lists.uppers, slot * job.lists.uppers.shape[1])
+        prefetch(probes.summaries, 3 * slot)
+        for word in range(0, probes.coded.shape[1], _LINE):
+            prefetch(probes.coded, slot * probes.coded.shape[1] + word)
+
+
+@routine
+def _visit(lists: Lists, job: Job, probes: Probes, codes: Any, cell: int, coming: int) -> None:
+    """Pass a list's guests over it, a tile at a time, while the coming list is fetched."""
+    starts, terms = local_array(GUESTS, np.int32), local_array(TERMS, np.float32)
+    first_panel, last_panel = lists.first_panels[cell], lists.first_panels[cell + 1]
+    first_guest, last_guest, size = probes.ends[cell], probes.ends[cell + 1], lists.words.shape[1]
+    turns = (last_panel - first_panel) * ((last_guest - first_guest + GUESTS - 1) // GUESTS)
+    wanted = (lists.first_panels[coming + 1] - lists.first_panels[coming]) * PANEL
+    pace, fetched = min((wanted + 2 * turns - 1) // (2 * turns), _LINE), 0
+    first_row, first_lodger = lists.first_panels[coming] * PANEL, lists.first_lodgers[coming]
+    crop, tile, kept = probes.crop, local_array(TILE, np.float32), local_array(GUESTS, np.int64)
+    for first in range(first_guest, last_guest, GUESTS):
+        slots = part(probes.guests, first, min(GUESTS, last_guest - first))
+        _seat(lists, job, probes, cell, slots, codes, starts, terms)
+        _fetch_guests(job, probes, first + len(slots))
+        for start in range(first_panel, last_panel, MOST_PANELS):
+            for guest in range(GUESTS):
+                kept[guest] = guest * MOST_PANELS
+            for panel in range(start, min(start + MOST_PANELS, last_panel)):
+                for row in range(fetched, fetched + 2 * pace, _LINE):
+                    prefetch(lists.biases, first_row + row)
+                    prefetch(lists.steps, first_row + row)
+                    prefetch(lists.rows, first_row + row)
+                    prefetch(lists.lodgers, 2 * first_lodger + row)
+                store(
+                    tile, 0, _score(lists, panel, codes, starts, terms, ((first_row + fetched) * size, pace))
+                )
+                fetched += 2 * pace
+                for guest in range(GUESTS):  # hits are too common here for a branch to be foreseen
+                    scores, entry = load(tile, guest * PANEL, PANEL), kept[guest]
+                    store(crop.scores, entry * PANEL, scores)
+                    crop.panels[np.uint64(entry)] = panel
+                    kept[guest] = entry + ((folded_min(scores, LANES) <= terms[CEILINGS + guest]) != 0)
+            for guest in range(len(slots)):
+                if kept[guest] > guest * MOST_PANELS:
+                    _harvest(lists, job, probes, kept[guest], terms, guest, np.int64(slots[guest]))
+    job.lists.tally[SCREENED] += (last_panel - first_panel) * PANEL * (last_guest - first_guest)
+
+
+@kernel
+def scan_lists(all_lists: Lists, whole_job: Job, scratch: Probes, codes: Any) -> None:
+    """`codes` is room for (GUESTS, words)."""
+    lists, job, probes = by_reference(all_lists), by_reference(whole_job), by_reference(scratch)
+    cell = -1
+    for coming in range(len(lists.notes)):
+        if probes.ends[coming + 1] > probes.ends[coming]:
+            if cell >= 0:
+                _visit(lists, job, probes, codes, cell, coming)
+            cell = coming
+    _visit(lists, job, probes, codes, cell, cell)

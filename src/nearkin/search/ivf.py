@@ -1,148 +1,174 @@
 """Inverted lists: rows are grouped by k-means, and a query scans only the lists with the nearest centres."""
 
 import math
-import os
-import threading
+import weakref
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.codings import LIKELY_DOT_PRODUCTS
 from nearkin.kernels.compiling import bound
 from nearkin.kernels.job import Job
-from nearkin.kernels.list_scanning import Probes, inviter, scan_lists
-from nearkin.kernels.ordering import LANES
-from nearkin.kernels.target import GUESTS
+from nearkin.kernels.list_scanning import Lists, code_list, scan_lists
+from nearkin.kernels.probing import Probes
+from nearkin.kernels.routing import choose_second_lists
+from nearkin.kernels.target import GUESTS, PANEL
+from nearkin.locks import ProcessLock
 from nearkin.memory import aligned
-from nearkin.search.cells import code_cells, empty_cells, empty_crop, whole
-from nearkin.search.contract import Nearest, Scope
-from nearkin.search.kmeans import Centres, kmeans
-from nearkin.search.screened import NO_COPIES, Screened
+from nearkin.search.cells import whole
+from nearkin.search.kmeans import Centres, points_of
+from nearkin.search.probing import (
+    ProbedLists,
+    Progress,
+    learn_centres,
+    measure_quotas,
+    members,
+    saved_labels,
+)
 from nearkin.search.spaces import Space
-from nearkin.threads import spans, thread_count
+from nearkin.threads import run_all, thread_count
+
+_SECOND_CHOICES = 8
+_LODGING_SHARE = 0.5  # of the rows; more cost more to scan than they save
+_WORST_LOSS = 3.0  # that of a second centre in the same place as the first
+_TRIAL_POINTS = 512
+_FARTHEST_ANCHOR = 16  # in squared distance, next to that of a row's own centre
 
 
-class _Probing(Screened):
-    """The search of some lists at one effort."""
+def _usual_lists(height: int) -> int:
+    return max(1, min(round(2 * math.sqrt(height)), height // 160))
 
-    batch, least_job, job_bytes = 1 << 14, 8 * GUESTS, 1 << 25
 
-    def __init__(self, lists: "InvertedLists", effort: int) -> None:
-        super().__init__(lists.space, NO_COPIES, np.float32)
-        self._lists, self._effort = lists, effort
+def _sort_rows(space: Space, centres: Centres, progress: Progress) -> tuple[Any, Any]:
+    """Each row's list, and its second list or -1."""
+    height = len(space.rows)
+    homes, seconds, losses = (np.empty(height, kind) for kind in (np.int32, np.int32, np.float32))
 
-    def seconds_per_query(self, k: int) -> float:
-        return self._lists.seconds_per_query(k, self._effort, self.batch)
+    def sort_run(span: slice) -> None:
+        points = points_of(space, span)
+        labels = centres.nearest(points, min(_SECOND_CHOICES, len(centres))).labels
+        homes[span] = labels[:, 0]
+        choose_second_lists(points, centres.points, labels, seconds[span], losses[span])
 
-    def _spans(self, queries: Any, k: int, n_jobs: int | None) -> tuple[list[slice], int]:
-        """Jobs are as large as memory allows, since each reads the lists anew. All is in progress at once."""
-        count = queries.shape[0]
-        threads = thread_count(n_jobs, count * self._lists.seconds_per_query(k, self._effort, count))
-        each = max(8 * queries.shape[1], 20 * (4 * k + 64 + 3 * LANES), 16 * self._effort)
-        return spans(count, threads, min(self.batch, self.job_bytes // each)), threads
+    centres.in_runs(height, sort_run, progress and (lambda done: progress(0.3 + 0.55 * done)))
+    place = int(_LODGING_SHARE * height)
+    seconds[losses >= min(np.partition(losses, place)[place], _WORST_LOSS)] = -1
+    return homes, seconds
 
-    def _scratch(self, slots: int) -> Probes:
-        centres, shape = self._lists.centres, (slots, self._effort)
-        stride = centres.points.shape[1]
-        return Probes(
-            points=aligned((slots, stride), np.float32, 0),
-            routes=centres.routes(np.empty(shape, np.int32), np.empty(shape, np.float32)),
-            ends=np.empty(len(centres) + 2, np.int64),
-            guests=np.empty(slots * self._effort, np.int64),
-            codes=aligned((GUESTS * stride // 4,), np.int32, 0),
-            crop=empty_crop(),
+
+def _can_share_anchor(centres: Centres, sample: NDArray[np.float32]) -> bool:
+    """Whether codes from one point for all lists are fine enough. Queries then need coding only once."""
+    some = np.ascontiguousarray(sample[:: whole(len(sample), _TRIAL_POINTS)])
+    homes = centres.points[centres.nearest(some).labels[:, 0]]
+    near, far = (np.square(some - to, dtype=np.float64).sum(axis=1) for to in (homes, centres.cell.centres))
+    return bool(np.mean(far > _FARTHEST_ANCHOR * near) < 0.1)
+
+
+class InvertedLists(ProbedLists):
+    """Lists of rows coded in bytes. A row near the border of two lists is in both."""
+
+    def __init__(
+        self, space: Space, seed: int = 0, lists: int | None = None, progress: Progress = None
+    ) -> None:
+        random = np.random.default_rng(seed)
+        centres, sample = learn_centres(
+            space, _usual_lists(len(space.rows)) if lists is None else lists, random
         )
-
-    def _call(self, job: Job, scratch: Probes, share: int, shares: int) -> Callable[[], None]:
-        centres = self._lists.centres
-        invite, scan = (
-            bound(inviter(centres.coding), centres.cell, job, scratch),
-            self._lists.scan(job, scratch),
-        )
-
-        def search() -> None:
-            invite()
-            scan()
-
-        return search
-
-
-class InvertedLists:
-    """Lists of rows coded in bytes. The effort is the number of lists that a query probes."""
-
-    def __init__(self, space: Space, seed: int = 0, lists: int | None = None) -> None:
-        height = len(space.rows)
-        if lists is not None and lists < 1:
-            raise ValueError(f"lists must be at least 1, not {lists}")
-        centres = kmeans(space, lists or max(1, min(round(2 * math.sqrt(height)), height // 192)), seed)
-        labels = centres.nearest_to_rows(space, np.arange(height, dtype=np.int32))[0][:, 0]
-        sizes = np.bincount(labels, minlength=len(centres))
-        centres = Centres(centres.points[sizes > 0], space.width, centres.in_bytes)
-        self._arrange(space, centres, sizes[sizes > 0], np.argsort(labels, kind="stable").astype(np.int32))
+        shares_anchor = _can_share_anchor(centres, sample)
+        del sample
+        homes, seconds = _sort_rows(space, centres, progress)
+        is_used = np.bincount(homes, minlength=len(centres)) > 0
+        numbers = np.r_[np.where(is_used, np.cumsum(is_used) - 1, -1), -1].astype(np.int32)
+        centres = Centres(centres.points[is_used], space.width, centres.in_bytes)
+        self._route_by(space, centres, measure_quotas(space, centres, random))
+        self._arrange(numbers[homes], numbers[seconds], shares_anchor)
         self._code(np.arange(len(centres)))
 
-    def _arrange(self, space: Space, centres: Centres, sizes: Any, ids: NDArray[np.int32]) -> None:
-        self.space, self.centres, self._ids, self.most_effort = space, centres, ids, len(centres)
-        self._edges = np.concatenate([[0], np.cumsum(sizes)])
-        self._cells = empty_cells(self._edges, space.width, LIKELY_DOT_PRODUCTS)
-        self._uncoded: NDArray[np.bool_] | None = np.ones(len(centres), np.bool_)
-        self._locks: dict[int, threading.Lock] = {}  # by process: a lock held during `fork` is never released
-        self._probing = lru_cache(4)(partial(_Probing, self))
+    def _arrange(self, homes: NDArray[np.int32], seconds: NDArray[np.int32], shares_anchor: bool) -> None:
+        count, centres = len(self.centres), self.centres
+        residents, lodging = (
+            np.bincount(homes, minlength=count),
+            np.bincount(seconds + 1, minlength=count + 1)[1:],
+        )
+        if not residents.all():
+            raise ValueError("one of its lists is empty")
+        self._homes, self._seconds, self._sizes = homes, seconds, residents + lodging
+        first_panels, first_lodgers = (
+            np.r_[0, np.cumsum(sizes)] for sizes in (whole(self._sizes, PANEL), lodging)
+        )
+        panels, starts = first_panels[-1], first_panels[:-1] * PANEL
+        rows, lodgers = np.zeros(panels * PANEL, np.int32), np.empty(first_lodgers[-1], np.int32)
+        members(homes, starts, rows)
+        members(seconds, first_lodgers, lodgers)
+        numbers = np.arange(len(lodgers))
+        rows[np.repeat(starts + residents - first_lodgers[:-1], lodging) + numbers] = ~numbers
+        if shares_anchor:
+            self.anchor = centres.cell.centres[0]
+        self._lists = Lists(
+            anchors=centres.cell.centres if shares_anchor else centres.points,
+            first_panels=first_panels,
+            notes=np.zeros((count, 3), np.float32),
+            words=aligned((panels, whole(self.space.width, 4), PANEL), np.int32),
+            biases=aligned((panels, PANEL), np.float32),
+            steps=aligned((panels, PANEL), np.float32),
+            rows=rows.reshape(panels, PANEL),
+            first_lodgers=first_lodgers,
+            lodgers=np.column_stack([lodgers, homes[lodgers]]),
+        )
+        self._usual_size = float(np.square(self._sizes).sum() / self._sizes.sum()) + PANEL / 2
+        self._uncoded: NDArray[np.bool_] | None = np.ones(count, np.bool_)
+        self._lock = ProcessLock()
+
+    def _code_list(self, cell: int) -> None:
+        lists, size = self._lists, self._sizes[cell]
+        ids = lists.rows[lists.first_panels[cell] : lists.first_panels[cell + 1]].ravel()[:size].copy()
+        lodgers = lists.lodgers[lists.first_lodgers[cell] : lists.first_lodgers[cell + 1], 0]
+        ids[size - len(lodgers) :] = lodgers
+        points = points_of(self.space, ids)
+        code_list(lists, cell, points, size, np.empty(points.shape[1] // 4, np.int32))
 
     def _code(self, wanted: NDArray[Any]) -> None:
         """Codes suit one CPU, so they are not saved. After a load, a list is coded when first probed."""
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            if self._uncoded is None or not len(which := np.unique(wanted[self._uncoded[wanted]])):
+        with self._lock.here:
+            if self._uncoded is None:
                 return
-            threads = thread_count(None, len(which) * 1e-4)
-            code_cells(self._cells, LIKELY_DOT_PRODUCTS, self.space, self._ids, self._edges, which, threads)
+            which = wanted[self._uncoded[wanted]]
+            seconds = self._sizes[which].sum() * (self.space.width + 64) * 1e-9
+            run_all(self._code_list, which.tolist(), thread_count(None, seconds))
             self._uncoded[which] = False
             self._uncoded = self._uncoded if self._uncoded.any() else None
 
-    def scan(self, job: Job, probes: Probes) -> Callable[[], None]:
-        compiled = bound(scan_lists, self._cells, job, probes)
+    def scanner(self, job: Job, probes: Probes, effort: int) -> Callable[[], None]:
+        codes, lists = aligned((GUESTS, probes.points.shape[1] // 4), np.int32, 0), weakref.proxy(self)
+        compiled = bound(scan_lists, self._lists, job, probes, codes)
 
         def scan() -> None:
-            if self._uncoded is not None:
-                self._code(probes.routes.labels)
+            if lists._uncoded is not None:
+                lists._code(np.flatnonzero(np.diff(probes.ends[:-1])))
             compiled()
 
         return scan
 
-    def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None, effort: int) -> Nearest:
-        return self._probing(min(max(effort, 1), self.most_effort)).nearest(queries, k, scope, n_jobs)
-
     def seconds_per_query(self, k: int, effort: int, together: int) -> float:
         lists, width = len(self.centres), self.space.width
-        effort = min(effort, lists)
-        rows, guests = effort * len(self._ids) / lists, 1 + (together - 1) * effort / lists
-        per_row = (width + 32) * (2.5e-12 + 5e-11 / guests)
-        return 2e-6 + lists * (width + 64) * 3e-12 + rows * per_row + (k + 4) * (1.5e-7 + 3e-10 * width)
+        probes = min(max(effort, self.probes_for(k, effort)[0]), lists)
+        guests = 1 + (min(together, 5000) - 1) * probes / lists
+        per_row = (width + 32) * (4e-12 + 4e-11 / guests)
+        measuring = (k + 4) * (1.2e-7 + 2e-10 * width)
+        return 2e-6 + lists * (width + 64) * 4.5e-12 + probes * self._usual_size * per_row + measuring
 
     def state(self) -> Mapping[str, Any]:
-        centres = self.centres
-        return {
-            "centres": np.ascontiguousarray(centres.points[:, : centres.width]),
-            "in_bytes": centres.in_bytes,
-            "sizes": np.diff(self._edges),
-            "ids": self._ids,
-        }
+        own = {"homes": self._homes, "seconds": self._seconds, "shares_anchor": len(self.anchor) > 0}
+        return {**self._routing_state(), **own}
 
     @classmethod
     def restore(cls, space: Space, state: Mapping[str, Any]) -> "InvertedLists":
-        points, sizes, ids = state["centres"], state["sizes"], np.array(state["ids"], np.int32)
-        if not (
-            points.shape == (len(sizes), space.width)
-            and np.isfinite(points).all()
-            and 0 < sizes.min() <= sizes.max() <= len(ids) == sizes.sum()
-            and 0 <= ids.min() <= ids.max() < len(space.rows)
-        ):
-            raise ValueError("the saved lists do not fit the saved rows")
-        padded = np.zeros((len(points), whole(space.width, LANES) * LANES), np.float32)
-        padded[:, : space.width] = points
         lists = object.__new__(cls)
-        lists._arrange(space, Centres(padded, space.width, bool(state["in_bytes"])), sizes, ids)
+        lists._restore_routing(space, state)
+        homes, seconds = (
+            saved_labels(state, name, len(space.rows), least, len(lists.centres))
+            for name, least in (("homes", 0), ("seconds", -1))
+        )
+        lists._arrange(homes, seconds, bool(state["shares_anchor"]))
         return lists
