@@ -87,7 +87,7 @@ def _each(change: Callable[[Any], Any]) -> Callable[[Any, Any], tuple[Any, Any]]
 
 _TRAPS = {
     "one far outlier": _outlier,
-    "heavy tails": _each(lambda x: x / np.abs(_normal(len(x) + 1, x.shape[1])[1:])),
+    "heavy tails": _each(lambda x: x / (1e-6 + np.abs(_normal(len(x) + 1, x.shape[1])[1:]))),
     "columns on scales from 1 to 100,000": _each(
         lambda x: x * np.logspace(0, 5, x.shape[1], dtype=np.float32)
     ),

@@ -12,6 +12,7 @@ from nearkin.threads import run_all, spans, thread_count
 MOST_ROWS = 2**31 - 2**16
 _CHUNK_BYTES = 1 << 19  # small enough to be checked while the copy is still in cache
 _BYTES_PER_SECOND = 5e9
+_USUAL = {np.dtype(np.float32), np.dtype(np.float64)}
 
 
 def is_sparse(rows: Any) -> bool:
@@ -21,6 +22,8 @@ def is_sparse(rows: Any) -> bool:
 
 def as_rows(rows: Any, what: str) -> Any:
     """A two-dimensional array of real numbers, or a CSR array; its values are not looked at."""
+    if type(rows) is np.ndarray and rows.ndim == 2 and rows.dtype in _USUAL and 0 < rows.size <= MOST_ROWS:
+        return rows  # for one query, the checks below would take as long as a tree's search
     if is_sparse(rows):
         from scipy.sparse import csr_array
 

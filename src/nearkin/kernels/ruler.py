@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.kernels.compiling import callback, step
-from nearkin.kernels.vector import HALF, as_pointer, call, part, prefetch
+from nearkin.kernels.vector import HALF, as_pointer, call, part, prefetch_far
 from nearkin.memory import read_only
 
 NARROW = 8
@@ -35,10 +35,10 @@ def for_kernels(rows: NDArray[Any]) -> NDArray[Any]:
 @step
 def fetch_bytes(address: int, count: int) -> None:
     memory = part(as_pointer(address, np.uint8), 0, 0)
-    prefetch(memory, 0)
-    prefetch(memory, count - 1)
+    prefetch_far(memory, 0)
+    prefetch_far(memory, count - 1)
     for line in range(1, (count + 62) >> 6):
-        prefetch(memory, line << 6)
+        prefetch_far(memory, line << 6)
 
 
 @cache

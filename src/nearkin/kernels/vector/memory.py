@@ -140,13 +140,21 @@ def store_first(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any
     return types.void(array, types.int64, types.int64, Vec(array.dtype, vector.lanes)), emit
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, values: Sequence[Any]) -> Any:
-        pointer = builder.bitcast(_address(context, builder, array, values[0], values[1]), cgutils.voidptr_t)
-        llvm_call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, I32(0), I32(3), I32(1)])
+def _prefetcher(locality: int) -> Any:
+    @intrinsic
+    def ask_for(_: Any, array: Any, offset: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Sequence[Any]) -> Any:
+            pointer = builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t)
+            llvm_call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, I32(0), I32(locality), I32(1)])
 
-    return types.void(array, types.int64), emit
+        return types.void(array, types.int64), emit
+
+    return ask_for
+
+
+prefetch = _prefetcher(3)
+# Into the second cache. Zen 4 drops all but sixteen of a burst of `prefetch`, and none of these.
+prefetch_far = _prefetcher(2)
 
 
 def _as_array(context: Any, builder: Any, kind: Any, data: Any, size: Any) -> Any:
