@@ -20,6 +20,18 @@ def is_sparse(rows: Any) -> bool:
     return sparse is not None and sparse.issparse(rows)
 
 
+def is_tensor(values: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(values, torch.Tensor)
+
+
+def on_host(values: Any) -> Any:
+    """A PyTorch tensor as an array, and anything else as it is."""
+    if not is_tensor(values):
+        return values
+    return (values.float() if values.dtype is sys.modules["torch"].bfloat16 else values).numpy(force=True)
+
+
 def as_rows(rows: Any, what: str) -> Any:
     """A two-dimensional array of real numbers, or a CSR array; its values are not looked at."""
     if type(rows) is np.ndarray and rows.ndim == 2 and rows.dtype in _USUAL and 0 < rows.size <= MOST_ROWS:
@@ -28,10 +40,10 @@ def as_rows(rows: Any, what: str) -> Any:
         from scipy.sparse import csr_array
 
         rows = csr_array(rows)
-    else:
+    elif type(rows) is not np.ndarray:
         if isinstance(rows, np.ma.MaskedArray) and np.ma.is_masked(rows):
             raise ValueError(f"{what} have masked values; fill them in or drop those rows")
-        rows = np.asarray(rows)
+        rows = np.asarray(on_host(rows))
     if rows.dtype.kind == "O" or (rows.dtype.kind == "f" and rows.dtype.itemsize > 8):
         try:
             rows = rows.astype(np.float64)

@@ -16,6 +16,7 @@ from nearkin.estimators.parameters import check_parameters, is_whole
 from nearkin.estimators.precomputed import check_distances, check_graph_format, check_links
 from nearkin.search import EVERY_ROW, Nearest, Scope, Searcher, Within
 from nearkin.search.contract import Order
+from nearkin.search.devices import on_device
 from nearkin.voting import per_query
 
 NO_WEIGHT = "Every sample_weight is zero; at least one row needs a weight above zero"
@@ -133,6 +134,7 @@ class NeighborsBase(HoldsRows, BaseEstimator):
                 )
                 if k := getattr(self, "n_neighbors", None):
                     searcher.prepare(k)
+            searcher = on_device(searcher, vars(self).get("device", "cpu"))
             stored = Stored(searcher).grown(searcher, len(searcher), weights)
             self.effective_metric_, self.effective_metric_params_ = metric, params
         self._stored, self.n_samples_fit_ = stored, len(stored.searcher)

@@ -216,6 +216,7 @@ class KNeighborsClassifier(PollsNearest, Classifier):
         n_jobs: int | None = None,
         feature_weights: Any = None,
         recall: float | None = None,
+        device: str = "cpu",
         class_weight: Any = None,
         ties: str = "first",
     ) -> None:
@@ -261,6 +262,7 @@ class RadiusNeighborsClassifier(PollsWithin, Classifier):
         n_jobs: int | None = None,
         feature_weights: Any = None,
         recall: float | None = None,
+        device: str = "cpu",
         class_weight: Any = None,
     ) -> None:
         keep_arguments(locals())

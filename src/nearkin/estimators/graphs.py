@@ -134,6 +134,7 @@ class KNeighborsTransformer(KNeighborsMixin, GraphTransformer):
         n_jobs: int | None = None,
         feature_weights: Any = None,
         recall: float | None = None,
+        device: str = "cpu",
     ) -> None:
         keep_arguments(locals())
 
@@ -171,6 +172,7 @@ class RadiusNeighborsTransformer(RadiusNeighborsMixin, GraphTransformer):
         n_jobs: int | None = None,
         feature_weights: Any = None,
         recall: float | None = None,
+        device: str = "cpu",
     ) -> None:
         keep_arguments(locals())
 

@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import validate_data
 
+from nearkin.rows import on_host
+
 _REAL_KINDS = "fiub"
 _SMALL_FRAME_CELLS = 4096  # asking pandas whether so few are sparse takes longer than filling them in
 
 
 def checked_rows(estimator: Any, X: Any, *, reset: bool) -> Any:
     """X as an array or CSR matrix. Its width and column names are recorded, or compared with the record."""
-    rows, names = _plain(X)
+    rows, names = _plain(X := on_host(X))
     if rows is not None:
         known = vars(estimator).get("feature_names_in_")
         if reset:
@@ -39,7 +41,7 @@ def checked_rows(estimator: Any, X: Any, *, reset: bool) -> Any:
 
 def dense_rows(X: Any) -> NDArray[Any]:
     """X as a dense, non-empty table of numbers."""
-    rows, _ = _plain(X)
+    rows, _ = _plain(X := on_host(X))
     return check_array(X, ensure_all_finite=False) if rows is None else rows
 
 
@@ -64,7 +66,7 @@ def checked_targets(estimator: Any, y: Any, n_rows: int, *, numeric: bool) -> ND
     """y as an array of shape (rows,) or (rows, outputs); as finite float64 if `numeric`."""
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
-    targets = np.asarray(y)
+    targets = np.asarray(y := on_host(y))
     if targets.ndim not in (1, 2) or not targets.size or targets.dtype.kind == "c":
         check_array(y, ensure_2d=False, dtype=None, input_name="y")  # names the fault
     if targets.dtype.kind == "U" and not isinstance(y, np.ndarray) and "nan" in targets:
@@ -84,7 +86,7 @@ def checked_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64] | No
     """A weight for each row, or None."""
     if sample_weight is None:
         return None
-    weights = np.asarray(sample_weight).astype(np.float64)
+    weights = np.asarray(on_host(sample_weight)).astype(np.float64)
     if weights.shape not in ((), (n_rows,)):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows")
     weights = np.full(n_rows, weights)

@@ -60,5 +60,6 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, Unsupervised):
         n_jobs: int | None = None,
         feature_weights: Any = None,
         recall: float | None = None,
+        device: str = "cpu",
     ) -> None:
         keep_arguments(locals())

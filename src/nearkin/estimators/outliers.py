@@ -83,6 +83,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         n_jobs: int | None = None,
         feature_weights: Any = None,
         recall: float | None = None,
+        device: str = "cpu",
     ) -> None:
         keep_arguments(locals())
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from nearkin.search import ALGORITHMS
+from nearkin.search.devices import DEVICES
 from nearkin.voting import WEIGHTINGS
 
 Documented = TypeVar("Documented")
@@ -58,6 +59,7 @@ _RULES = {
     "n_jobs": Rule(
         lambda jobs: jobs is None or (is_whole(jobs) and jobs != 0), "None or a whole number but 0"
     ),
+    "device": _one_of(*DEVICES),
     "ties": _one_of("first", "share"),
     "aggregate": _one_of("mean", "median"),
     "scaling": Rule(
@@ -110,7 +112,9 @@ _TEXTS = {
             Measure as if each column were multiplied by its weight.
         recall : float, optional
             The share of the true k nearest to find, on average, as for `Index`. By default 0.95 with an
-            approximate algorithm, and otherwise 1. Searches within a radius are always exact.""",
+            approximate algorithm, and otherwise 1. Searches within a radius are always exact.
+        device : {"cpu", "cuda"}, default="cpu"
+            Where the k nearest are found. The answers are the same. Searches within a radius use the CPU.""",
     "ties": """
         ties : {"first", "share"}, default="first"
             Of the rows tied at the k-th distance, the first ones vote, or all share the remaining votes.

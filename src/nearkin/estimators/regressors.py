@@ -111,6 +111,7 @@ class KNeighborsRegressor(PollsNearest, Regressor):
         n_jobs: int | None = None,
         feature_weights: Any = None,
         recall: float | None = None,
+        device: str = "cpu",
         aggregate: str = "mean",
         ties: str = "first",
     ) -> None:
@@ -146,6 +147,7 @@ class RadiusNeighborsRegressor(PollsWithin, Regressor):
         n_jobs: int | None = None,
         feature_weights: Any = None,
         recall: float | None = None,
+        device: str = "cpu",
         aggregate: str = "mean",
     ) -> None:
         keep_arguments(locals())

@@ -161,7 +161,7 @@ class KNeighborsClassifierCV(ClassifierMixin, Tuned):
     {grid}
     scoring : str or callable, optional
         Any scikit-learn scorer. The default is accuracy, weighted by `class_weight` if there is one.
-    algorithm, p, metric_params, n_jobs, feature_weights, recall, class_weight, ties
+    algorithm, p, metric_params, n_jobs, feature_weights, recall, device, class_weight, ties
         As for `KNeighborsClassifier`, and the same for every candidate.
 
     Attributes
@@ -188,6 +188,7 @@ class KNeighborsClassifierCV(ClassifierMixin, Tuned):
         n_jobs: int | None = None,
         feature_weights: Any = None,
         recall: float | None = None,
+        device: str = "cpu",
         class_weight: Any = None,
         ties: str = "first",
     ) -> None:
@@ -217,7 +218,7 @@ class KNeighborsRegressorCV(RegressorMixin, Tuned):
     {grid}
     scoring : str or callable, optional
         Any scikit-learn scorer. The default is R squared.
-    algorithm, p, metric_params, n_jobs, feature_weights, recall, aggregate, ties
+    algorithm, p, metric_params, n_jobs, feature_weights, recall, device, aggregate, ties
         As for `KNeighborsRegressor`, and the same for every candidate.
 
     Attributes
@@ -243,6 +244,7 @@ class KNeighborsRegressorCV(RegressorMixin, Tuned):
         n_jobs: int | None = None,
         feature_weights: Any = None,
         recall: float | None = None,
+        device: str = "cpu",
         aggregate: str = "mean",
         ties: str = "first",
     ) -> None:

@@ -18,8 +18,9 @@ from nearkin.index.ids import Ids, as_ids, flat_ids, ids_for
 from nearkin.index.ledger import Ledger
 from nearkin.index.saving import contents_from, state_of
 from nearkin.metrics import resolve_metric
-from nearkin.rows import as_rows, is_sparse
+from nearkin.rows import as_rows, is_sparse, is_tensor, on_host
 from nearkin.search import CurvePoint, Options, Plan, Scope, Searcher
+from nearkin.search.devices import on_device
 
 
 class Index:
@@ -68,6 +69,8 @@ class Index:
         The metric's own parameters, named as in scikit-learn.
     n_jobs : int, optional
         Threads for searches that name no number. By default, the cores that this process may use.
+    device : {"cpu", "cuda"}, default="cpu"
+        With "cuda", `search` runs on a GPU, and answers a PyTorch tensor with tensors.
 
     Attributes
     ----------
@@ -96,6 +99,7 @@ class Index:
         p: float = 2,
         metric_params: Mapping[str, Any] | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         if metric == "precomputed":
             raise ValueError("an Index holds vectors; for precomputed distances use NearestNeighbors")
@@ -103,7 +107,7 @@ class Index:
             recall, sample_queries, memory, reduction, reduced_width, lists, subvectors, degree, seed
         )
         searcher = Searcher(vectors, resolve_metric(metric, p, deepcopy(metric_params)), algorithm, options)
-        count = len(searcher)
+        searcher, count = on_device(searcher, device), len(searcher)
         ids = np.arange(count) if ids is None else ids_for(ids, count)
         given = {} if metadata is None else columns_of(metadata, count)
         columns = {name: Column.blank(0).appended(cells, name) for name, cells in given.items()}
@@ -127,6 +131,12 @@ class Index:
 
     def __copy__(self) -> "Index":
         return self._of(self._ledger.contents.forked(), self.n_jobs, deepcopy(self.notes))
+
+    def to(self, device: str) -> "Index":
+        """A copy that searches on "cpu" or "cuda". The two share their vectors, but not their edits."""
+        contents = self._ledger.contents.forked()
+        contents.vectors = on_device(contents.searcher, device)
+        return self._of(contents, self.n_jobs, deepcopy(self.notes))
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> "Index":
@@ -157,6 +167,11 @@ class Index:
     def metric(self) -> str:
         """The metric's standard name."""
         return self._ledger.contents.vectors.metric.name
+
+    @property
+    def device(self) -> str:
+        """Where `search` runs. A file does not record it."""
+        return self._ledger.contents.vectors.device
 
     @property
     def recall(self) -> float | None:
@@ -237,6 +252,8 @@ class Index:
         contents = self._ledger.contents
         searcher, scope, matches, ids = (where is None and contents.whole) or contents.view(where)
         if type(queries) is not np.ndarray:
+            if is_tensor(queries) and searcher.device == "cuda":
+                return searcher.search_tensor(queries, min(_counting_number(k, "k"), matches), scope, ids)
             queries = _as_array(queries)
         is_bare = queries.ndim == 1
         if is_bare:
@@ -364,7 +381,7 @@ class Index:
 
 
 def _as_array(rows: Any) -> Any:
-    return rows if is_sparse(rows) else np.asanyarray(rows)
+    return rows if is_sparse(rows) else np.asanyarray(on_host(rows))
 
 
 def _counting_number(value: Any, name: str) -> int:

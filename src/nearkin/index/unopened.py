@@ -15,6 +15,8 @@ from nearkin.storage import Deferred
 class Unopened:
     """`make` turns the rows into a searcher. If they `stay_on_disk`, only those returned are verified."""
 
+    device = "cpu"
+
     def __init__(
         self,
         saved: Deferred,

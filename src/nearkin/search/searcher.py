@@ -52,6 +52,8 @@ class Searcher:
     same rows, which spares building and tuning again.
     """
 
+    device = "cpu"
+
     def __init__(
         self,
         rows: Any,
@@ -99,13 +101,21 @@ class Searcher:
         self._segments = segments
         self._starts = [0, *accumulate(segment.rows.shape[0] for segment in segments)]
 
+    @classmethod
+    def sharing(cls, like: "Searcher", segments: list[Part] | None = None) -> "Searcher":
+        """A searcher with the settings of another and, unless others are given, its segments."""
+        other = object.__new__(cls)
+        other.metric, other.algorithm, other.options = like.metric, like.algorithm, like.options
+        other.width = like.width
+        other._settle(segments or like._segments)
+        return other
+
     def _with(self, shared: list[Part], rows: Any) -> "Searcher":
         """A searcher like this one, over some of its segments and then `rows`."""
-        other = object.__new__(Searcher)
-        other.metric, other.algorithm, other.options = self.metric, self.algorithm, self.options
-        other.width = self.width
         total = self._starts[len(shared)] + rows.shape[0]
-        other._settle([*shared, self._segment(rows, total)] if rows.shape[0] or not shared else shared)
+        other = self.sharing(
+            self, [*shared, self._segment(rows, total)] if rows.shape[0] or not shared else shared
+        )
         # While this one is in use, searches must not wait for a build. Otherwise more edits may come first.
         if isinstance(bulk := self._segments[0], ApproximateSegment) and bulk.last_k:
             other.prepare(bulk.last_k)

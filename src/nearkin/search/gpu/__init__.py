@@ -1,0 +1,1 @@
+"""Exact search on a CUDA device, reached through `search/devices.py`. docs/gpu.md explains the method."""
