@@ -93,7 +93,7 @@ def test_every_step_is_shown():
     assert Story(refusal(), 2).steps[1:] == [
         ["Base rate", "28%", "72%", "all stored rows, before looking at this one"],
         ["Vote", "55%", "45%", "shares"],
-        ["Calibration", "60%", "40%", "sharpened"],
+        ["After calibration", "60%", "40%", "sharpened"],
     ]
     for text in words(valuation(), 2):
         assert "outcome is about 29.55 90% range: 15 to 45" in text

@@ -60,10 +60,9 @@ class Story:
     def uncertainty(self) -> str:
         why, level = self.why, f"{self.why.level * 100:g}%"
         if why.interval is None:
-            names = [spelled(name) for name in why.prediction_set or ()]
-            if len(names) == 1:
-                return f"At {level} confidence, every other class is ruled out."
-            return f"At {level} confidence, it could be {series(names, joiner='or')}."
+            # Not "ruled out": the level holds over all rows, and this one's own chances may be closer.
+            names = series([spelled(name) for name in why.prediction_set or ()], joiner="or")
+            return f"{level} shortlist: {names}. Over many rows, {level} of such lists hold the truth."
         if not np.isfinite(why.interval).all():
             return f"There are too few past cases to give a {level} range."
         return f"{level} range: {amount(why.interval[0])} to {amount(why.interval[1])}."
@@ -105,7 +104,10 @@ class Story:
         """A table that leads from the base rate to the prediction, with a description last in each row."""
         why = self.why
         stages = [("Base rate", "all stored rows, before looking at this one", why.base_rate)]
-        stages += [(step.name.capitalize(), step.description, step.value) for step in why.steps]
+        for number, step in enumerate(why.steps):
+            stages.append(
+                (f"After {step.name}" if number else step.name.capitalize(), step.description, step.value)
+            )
         if why.probabilities is None:
             return [["", self.target, ""], *([name, amount(value), how] for name, how, value in stages)]
         header = ["", *map(spelled, self.classes), ""]
@@ -225,11 +227,15 @@ class Story:
 
     @cached_property
     def column_order(self) -> list[str]:
-        """First the columns that set this row apart from most rows, or from a case that is shown."""
+        """First the columns that set this row apart from most rows or from a case shown, or adjust most."""
         why = self.why
         typical = why.typical_contributions / max(why.typical_contributions.max(), 1e-300)
         telling = np.maximum(typical, 2 * self._shares[: self.top].max(axis=0, initial=0))
-        weight = dict(zip(why.contribution_columns, telling, strict=True)) | {why.same or "": np.inf}
+        weight = dict(zip(why.contribution_columns, telling, strict=True))
+        largest = max(map(abs, why.adjustment_by_column.values()), default=0) or 1
+        for name, move in why.adjustment_by_column.items():
+            weight[name] = max(weight.get(name, 0), abs(move) / largest)
+        weight[why.same or ""] = np.inf
         return sorted(why.columns, key=lambda name: -weight.get(name, -np.inf))
 
     def column_line(self, name: str) -> ColumnLine:

@@ -17,7 +17,7 @@ def as_text(story: Story, width: int) -> str:
         f"{story.uncertainty} {story.scope}",
         *(f"! {warning}" for warning in story.warnings),
     ]
-    figures = aligned([[one_line(cell, 16) for cell in row[:-1]] for row in story.steps]).splitlines()
+    figures = aligned([[one_line(cell, 20) for cell in row[:-1]] for row in story.steps]).splitlines()
     steps = [f"{line}   {row[-1]}".rstrip() for line, row in zip(figures, story.steps, strict=True)]
     parts = [[*map(paragraph, opening)], [*steps, *[paragraph(story.adjustment)] * bool(story.adjustment)]]
     parts.append([paragraph(story.balance)])

@@ -11,7 +11,7 @@ from nearkin.metrics import resolve_metric
 from nearkin.search import Searcher
 
 MOST_ROWS_CHECKED = 50_000
-MOST_ROWS_LISTED = 12
+MOST_ROWS_LISTED = 500
 # The nearest row's distance over the farthest's. Gaussian noise passes this at about 60 columns.
 CONCENTRATED = 0.6
 # A column with less than this part of an even share of the importance hardly counts.

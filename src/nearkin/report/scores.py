@@ -53,7 +53,9 @@ def describe_uncertainty(evaluation: Any, held_out: bool) -> str:
     """How wide the 90% answers are. Held-out rows set that width, so only other rows can test it."""
     if evaluation.classes is not None:
         alone = (evaluation.assessment.members(0.9).sum(axis=1) == 1).mean()
-        text = f"At 90% confidence, {percent(alone)} of the rows have just one possible class."
+        text = (
+            f"For {percent(alone)} of the rows, a shortlist that is right 90% of the time has just one class."
+        )
     elif math.isfinite(width := float(np.median(np.diff(evaluation.assessment.intervals(0.9))))):
         text = f"A typical 90% range is the prediction plus or minus {amount(width / 2, 3)}."
     else:
