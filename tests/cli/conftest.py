@@ -60,3 +60,17 @@ def cli(capsys):
         return outcome
 
     return call
+
+
+@pytest.fixture
+def refused(cli, folder):
+    """Run a command that must fail with one line and change no file, and return that line."""
+
+    def call(line):
+        before = {path: path.read_bytes() for path in folder.iterdir()}
+        done = cli(line, status=2)
+        assert (done.out, len(done.err.splitlines())) == ("", 1), done.err
+        assert {path: path.read_bytes() for path in folder.iterdir()} == before
+        return done.err
+
+    return call

@@ -192,9 +192,5 @@ def test_text_stays_text(cli):
         ("predikt", "predict"),
     ],
 )
-def test_a_mistake_gets_one_line_and_changes_nothing(cli, folder, line, message):
-    before = {path: path.read_bytes() for path in folder.iterdir()}
-    done = cli(line, status=2)
-    assert message in done.err
-    assert (done.out, len(done.err.splitlines())) == ("", 1)
-    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+def test_a_mistake_gets_one_line_and_changes_nothing(refused, line, message):
+    assert message in refused(line)

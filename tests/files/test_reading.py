@@ -86,6 +86,7 @@ AS_SAVED = {
     "day first": CLEAN.replace("2024-03-04", "04/03/2024").replace("2024-11-25", "25/11/2024"),
     "month first": CLEAN.replace("2024-03-04", "3/4/24").replace("2024-11-25", "11/25/24"),
     "spreadsheet error": CLEAN.replace(",,", ",#DIV/0!,"),
+    "json array": json.dumps([dict(zip(HEADER, row, strict=True)) for row in ROWS], default=str, indent=1),
     "json lines": "\n".join(json.dumps(dict(zip(HEADER, row, strict=True)), default=str) for row in ROWS),
     "parquet": parquet(pl.DataFrame(ROWS, schema=HEADER, orient="row")),
     "workbook": workbook(Notes=[["About"]], Data=[["Loans"], [], HEADER, ROWS[0], [], *ROWS[1:]]),
@@ -237,3 +238,26 @@ def test_a_cell_may_run_past_the_end_of_a_block(saved, monkeypatch):
     path = saved("a,b\n" + "1,x\n" * 99 + '2,"y\n\nz"\n' + "3,x\n" * 150 + "oops,x\n")
     with pytest.raises(ValueError, match="line 254: 'oops'"):
         TableReader(path, {"a": "number", "b": None}).read()
+
+
+def test_a_row_of_units_is_skipped_but_a_row_of_data_is_not(saved):
+    rows = "a,1.5,20\nb,2.5,30\n"
+    with pytest.warns(FileNote, match="units at line 2"):
+        table = TableReader(saved("id,x,y\n,(m2),-\n" + rows), {"x": None}).read()
+    assert table["x"].to_list() == [1.5, 2.5]
+    for first in "c,-,-\n", ",NA,NA\n", ",-,3\n":
+        assert TableReader(saved("id,x,y\n" + first + rows), {"x": None}).read()["x"].to_list() == [
+            None,
+            1.5,
+            2.5,
+        ]
+
+
+def test_a_sample_is_spread_over_the_file_and_keeps_its_row_numbers(monkeypatch):
+    monkeypatch.setattr(formats, "BLOCK_CELLS", 800)
+    content, notes = ("x,y\n" + "".join(f"{at},a\n" for at in range(3000))).encode(), []
+    table, numbers = TableReader(content, {"x": None}, note=notes.append).sample(200, seed=1)
+    assert table["x"].to_list() == numbers.tolist() == sorted(set(numbers))
+    assert (len(numbers), notes) == (200, ["the table: took a random sample of 200 of its 3,000 rows"])
+    assert 1300 < numbers.mean() < 1700
+    assert len(TableReader(content, {"x": None}).sample(5000, seed=1)[0]) == 3000

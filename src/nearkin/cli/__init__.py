@@ -1,5 +1,6 @@
 """The command line: the only layer that prints or exits."""
 
+import csv
 import gc
 import signal
 import sys
@@ -12,9 +13,22 @@ import typer
 
 from nearkin.cli.terminal import complain, warn
 
-COMMANDS = ["fit", "predict", "explain", "evaluate", "report", "add", "remove", "refit", "info"]
+COMMANDS = [
+    "fit",
+    "predict",
+    "explain",
+    "evaluate",
+    "report",
+    "index",
+    "search",
+    "add",
+    "remove",
+    "refit",
+    "info",
+]
 USER_MISTAKE = 2
 INTERRUPTED = 130
+LONGEST_CELL = 1 << 24  # characters
 
 
 def _show_version(asked: bool) -> None:
@@ -37,6 +51,12 @@ def _nearkin(
       nearkin fit past.csv --target outcome -o model.nearkin
       nearkin predict model.nearkin new.csv
       nearkin explain model.nearkin new.csv --row 0
+
+    Or search vectors and text:
+
+    \b
+      nearkin index passages.csv --text passage -o docs.nearkin
+      nearkin search docs.nearkin "a question"
     """
 
 
@@ -79,6 +99,7 @@ def main() -> NoReturn:
     # Leave by way of the clean-up code, so that no half-written file stays behind.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    csv.field_size_limit(LONGEST_CELL)
     # Imports and rows of text make many objects and few cycles, so most collections would find nothing.
     gc.set_threshold(200_000)
     status = run(sys.argv[1:])

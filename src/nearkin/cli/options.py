@@ -8,9 +8,12 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from nearkin.files.options import ReadOptions
+from nearkin.files.options import Format, ReadOptions
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by 'nearkin fit'.")]
+SavedFile = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A model from 'nearkin fit', or an index from 'nearkin index'.")
+]
 TableFile = Annotated[
     Path,
     typer.Argument(
@@ -21,6 +24,11 @@ Target = Annotated[
     str | None,
     typer.Option(metavar="COLUMN", help="The column of outcomes, if its name is not the one in training."),
 ]
+Results = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file to write."),
+]
+ResultFormat = Annotated[Format | None, typer.Option(help="By default, from the output's name, or CSV.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 
 
@@ -35,7 +43,7 @@ Level = Annotated[
     typer.Option(
         metavar="SHARE",
         callback=_checked_level,
-        help="How often a range, or a set of classes, should be right.",
+        help="How often a range, or a shortlist of classes, should be right.",
     ),
 ]
 

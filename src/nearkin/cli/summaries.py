@@ -33,6 +33,37 @@ def describe_fit(model: Any) -> str:
     return "\n\n".join(parts)
 
 
+def _by_importance(model: Any) -> list[Any]:
+    return sorted(model.schema_.columns, key=lambda column: -model.importances_.get(column.name, -1))
+
+
+def describe_in_full(model: Any) -> str:
+    id_column, shares = model.schema_.id_column, model.importances_
+    naming = f"the column {id_column!r}" if id_column else "their number, from 0"
+    table = [["Column", "Holds", "Matters"]]
+    for name, kind, reason, *_ in _by_importance(model):
+        holds = f"left out: {reason}" if kind == "ignored" else kind
+        table.append([name, holds, percent(shares[name]) if name in shares else ""])
+    opening = paragraph(f"{describe_model(model)} The file contains those rows, named by {naming}.")
+    return f"{opening}\n\n{aligned(table, left=(0, 1))}\n\n{describe_scores(model.held_out_)}"
+
+
+def model_as_data(model: Any) -> dict[str, Any]:
+    return {
+        "target": model.target_name_,
+        "classes": model.classes_.tolist() if hasattr(model, "classes_") else None,
+        "rows": model.n_rows_,
+        "n_neighbors": model.n_neighbors_,
+        "metric": model.metric if model.plain else "learned",
+        **{role: getattr(model.schema_, role) for role in ("id_column", "same", "time")},
+        "columns": [
+            {"name": name, "kind": kind, "reason": reason or None, "importance": model.importances_.get(name)}
+            for name, kind, reason, *_ in _by_importance(model)
+        ],
+        "held_out": scores_as_data(model.held_out_),
+    }
+
+
 def describe_scores(evaluation: Any, held_out: bool = True) -> str:
     if not len(evaluation.targets):
         return "No held-out row is left to score. Run 'nearkin refit'."

@@ -1,5 +1,6 @@
 """From `--where year>=2020` to the filter that an index takes."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -26,8 +27,9 @@ def filter_from(conditions: Sequence[str], kinds: Mapping[str, str]) -> dict[str
         name, sign = column_named(parts[1], list(kinds), "--where"), parts[2].replace("==", "=")
         values = stated.setdefault(name, {}).setdefault(sign, [])
         values.append(_typed(parts[3], kinds[name], condition))
-        if kinds[name] == TEXT and sign in ("=", "!=") and parts[3]:
-            values.append(unicodedata.normalize("NFC", parts[3]))  # as text files are read
+        composed = unicodedata.normalize("NFC", parts[3])  # as text files are read
+        if kinds[name] == TEXT and sign in ("=", "!=") and composed != parts[3]:
+            values.append(composed)
     return {name: _joined(name, signs) for name, signs in stated.items()} or None
 
 
@@ -44,9 +46,10 @@ def _typed(text: str, kind: str, condition: str) -> Any:
     if not text:
         return None
     with suppress(ValueError, KeyError):
-        if kind == NUMBERS:
+        if kind != NUMBERS:
+            return TRUTHS[text.lower()] if kind == BOOLEANS else text
+        if not math.isnan(float(text)):
             return int(text) if re.fullmatch(r"[-+]?\d+", text) else float(text)
-        return TRUTHS[text.lower()] if kind == BOOLEANS else text
     example = "such as 2020 or 0.5" if kind == NUMBERS else "true or false"
     raise ValueError(f"--where {condition!r}: that column holds {kind}, {example}.")
 

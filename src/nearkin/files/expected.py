@@ -1,6 +1,6 @@
 """Reading a file as a fitted model expects it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from nearkin.files.options import Kind, ReadOptions
@@ -22,6 +22,7 @@ def reader_for(
     also: Iterable[str] = (),
     left_out: bool = False,
     partial: bool = False,
+    note: Callable[[str], None] | None = None,
 ) -> TableReader:
     """A reader of the columns that the model uses, of its id column if that is there, and of those in `also`.
 
@@ -38,6 +39,5 @@ def reader_for(
         required.add(target)
     for name in also:
         columns.setdefault(name, "text")
-    return TableReader(
-        source, columns, options, optional=columns.keys() - (set(also) if partial else required)
-    )
+    optional = columns.keys() - (set(also) if partial else required)
+    return TableReader(source, columns, options, optional=optional, note=note)

@@ -21,7 +21,7 @@ from nearkin.files.layout import (
     plain,
     trimmed,
     without_empty_rows,
-    without_total,
+    without_extras,
 )
 from nearkin.files.options import BadFile, ReadOptions, quoted
 
@@ -52,13 +52,20 @@ def open_sheet(stream: io.BufferedReader, request: Request) -> Sheet:
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return _workbook(_seekable(stream), request)
     encoding = request.options.encoding
-    text = io.TextIOWrapper(stream, "utf-8-sig" if plain(encoding) == "utf8" else encoding, newline="")
-    with _text_errors(encoding):
+    text = decoded(stream, encoding)
+    with text_errors(encoding):
         top = list(islice(text, HEADER_WITHIN))
     if any("\0" in line for line in top[:1]):
         raise BadFile("this is not a table in text. If it was saved as Unicode text, pass --encoding utf-16.")
     is_json = re.search(r'(?m)^\s*(\[\s*)?\{\s*"[^"]', "".join(top[:3]))
-    return _json_lines(top, text, request) if is_json else _delimited(top, text, request)
+    return _json(top, text, request) if is_json else _delimited(top, text, request)
+
+
+def decoded(stream: IO[bytes], encoding: str) -> io.TextIOWrapper:
+    try:
+        return io.TextIOWrapper(stream, "utf-8-sig" if plain(encoding) == "utf8" else encoding, newline="")
+    except LookupError:
+        raise BadFile(f"{quoted(encoding)} is not an encoding. Try utf-8, cp1252 or utf-16.") from None
 
 
 def _seekable(stream: io.BufferedReader) -> IO[bytes]:
@@ -70,7 +77,7 @@ def _block_rows(width: int) -> int:
 
 
 @contextmanager
-def _text_errors(encoding: str) -> Iterator[None]:
+def text_errors(encoding: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError:
@@ -101,7 +108,7 @@ def _delimited(top: list[str], rest: Iterator[str], request: Request) -> Sheet:
         for _ in range(headers[separator].position + 1):
             next(above)
         line = above.line_num + 1
-        with _text_errors(request.options.encoding):
+        with text_errors(request.options.encoding):
             while some := list(islice(lines, _block_rows(len(header)))):
                 grid, taken = _regular(some, line, separator, len(header)), len(some)
                 if grid is None:
@@ -109,7 +116,7 @@ def _delimited(top: list[str], rest: Iterator[str], request: Request) -> Sheet:
                 yield without_empty_rows(grid)
                 line += taken
 
-    return Sheet(header, without_total(blocks(), request.note), separator)
+    return Sheet(header, without_extras(blocks(), request.note), separator)
 
 
 def _regular(lines: list[str], first: int, separator: str, width: int) -> pl.DataFrame | None:
@@ -159,16 +166,33 @@ def _spelled(cell: Any) -> str:
     return "" if cell is None else str(cell)
 
 
-def _json_lines(top: list[str], rest: Iterator[str], request: Request) -> Sheet:
+def _value_of_each_line(lines: Iterator[str]) -> Iterator[Any]:
+    for text in lines:
+        try:
+            yield json.loads(text) if text.strip() else {}
+        except (ValueError, RecursionError):
+            yield None
+
+
+def _values_of_an_array(lines: Iterator[str]) -> Iterator[Any]:
+    try:
+        return iter(json.loads("".join(lines)))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise BadFile(f"this is not a whole JSON array ({error}).") from None
+
+
+def _json(top: list[str], rest: Iterator[str], request: Request) -> Sheet:
+    is_array = "".join(top).lstrip().startswith("[")
+    values = _values_of_an_array if is_array else _value_of_each_line
+
     def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        with _text_errors(request.options.encoding):
-            for line, text in enumerate(chain(top, rest), 1):
-                try:
-                    record = json.loads(text) if text.strip() else {}
-                except (ValueError, RecursionError):
-                    record = None
+        with text_errors(request.options.encoding):
+            for line, record in enumerate(values(chain(top, rest)), 1):
                 if not isinstance(record, dict):
-                    raise BadFile("this is not one JSON object. JSON Lines has an object on each line.", line)
+                    raise BadFile(
+                        "this is not one JSON object. Give one for each line, or one array of them.",
+                        line,
+                    )
                 if record:
                     yield line, record
 
@@ -187,7 +211,7 @@ def _json_lines(top: list[str], rest: Iterator[str], request: Request) -> Sheet:
             rows = [[_spelled(record.get(key)) for key in header] for _, record in block]
             yield trimmed(grid_of(rows, (line for line, _ in block), len(header)))
 
-    return Sheet(header, blocks())
+    return Sheet(header, blocks(), counted_in="record" if is_array else "line")
 
 
 def _worksheets(stream: IO[bytes], chosen: str | None) -> dict[str, Any]:
@@ -243,11 +267,11 @@ def _workbook(stream: IO[bytes], request: Request) -> Sheet:
             yield without_empty_rows(grid_of(block, range(line, line + len(block)), len(header)))
             line += len(block)
 
-    return Sheet(header, without_total(blocks(), request.note), None, "row", sheet.height - position - 1)
+    return Sheet(header, without_extras(blocks(), request.note), None, "row", sheet.height - position - 1)
 
 
 @contextmanager
-def _parquet_errors() -> Iterator[None]:
+def parquet_errors() -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
@@ -255,7 +279,7 @@ def _parquet_errors() -> Iterator[None]:
 
 
 def _parquet(stream: IO[bytes]) -> Sheet:
-    with _parquet_errors():
+    with parquet_errors():
         scan = pl.scan_parquet(stream)
         header = scan.collect_schema().names()
         height = scan.select(pl.len()).collect().item()
@@ -267,7 +291,7 @@ def _parquet(stream: IO[bytes]) -> Sheet:
     def blocks() -> Iterator[pl.DataFrame]:
         # A slice decodes whole row groups, so take several blocks' worth at a time.
         for start in range(0, height, 8 * rows):
-            with _parquet_errors():
+            with parquet_errors():
                 part = by_position.slice(start, 8 * rows).collect()
             yield from trimmed(numbered(part, start)).iter_slices(rows)
 

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from difflib import get_close_matches
+from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
@@ -13,6 +14,7 @@ from nearkin.files.options import LINE, BadFile, quoted
 
 HEADER_WITHIN = 100  # rows from the top
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|totale|totaal|suma):?", re.IGNORECASE)
+_UNIT = re.compile(r"(?!(n/?a|nan|null|none)$)\D{1,12}[23]?[)\]]?", re.IGNORECASE)
 
 
 class Header(NamedTuple):
@@ -124,11 +126,30 @@ def trimmed(grid: pl.DataFrame) -> pl.DataFrame:
     return grid.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
 
 
-def without_total(grids: Iterator[pl.DataFrame], note: Callable[[str], None]) -> Iterator[pl.DataFrame]:
+def without_extras(grids: Iterator[pl.DataFrame], note: Callable[[str], None]) -> Iterator[pl.DataFrame]:
+    """The rows of data, without the units above them and the totals below."""
+    for first in grids:
+        yield from _without_total(chain([_without_units(first, note)], grids), note)
+
+
+def _without_units(grid: pl.DataFrame, note: Callable[[str], None]) -> pl.DataFrame:
+    """Drop a first row that has nothing but a unit here and there, each above a column of figures."""
+    if len(grid) < 3 or grid.width < 3:
+        return grid
+    filled = [column for column in grid.drop(LINE).head(20) if column[0] is not None]
+    if not all(_UNIT.fullmatch(each[0]) and _are_figures(each[1:].drop_nulls()) for each in filled):
+        return grid
+    note(f"skipped the row of units at line {grid[LINE][0]}")
+    return grid[1:]
+
+
+def _are_figures(cells: pl.Series) -> bool:
+    return len(cells) > 0 and bool(cells.str.contains(r"^[-+(\p{Sc}]*[0-9][-0-9.,'/: eE%)]*$").all())
+
+
+def _without_total(grids: Iterator[pl.DataFrame], note: Callable[[str], None]) -> Iterator[pl.DataFrame]:
     """Drop a last row that says "Total" and otherwise holds only figures."""
-    held = next(grids, None)
-    if held is None:
-        return
+    held = next(grids)
     for grid in grids:
         if len(grid):
             yield held

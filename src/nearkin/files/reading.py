@@ -1,27 +1,34 @@
 """Read a table from a file or from standard input, whole or a block at a time."""
 
-import codecs
 import io
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from nearkin.files.columns import Converter
 from nearkin.files.formats import Request, open_sheet
 from nearkin.files.layout import match_columns
 from nearkin.files.options import LINE, BadFile, Kind, ReadOptions
+from nearkin.files.sampling import Reservoir
 
 STANDARD_INPUT = "-"
+_NUMBER, _SLOT = "\0number", "\0slot"
 
 Source = str | Path | bytes
 
 
 class FileNote(UserWarning):
     """Something about a file that was understood, and that its owner should still hear of."""
+
+
+def warn_of(note: str) -> None:
+    warnings.warn(note, FileNote, stacklevel=3)
 
 
 def name_of(source: Source) -> str:
@@ -45,6 +52,11 @@ def _size_of(stream: io.BufferedReader) -> int:
     return size
 
 
+def _latest(blocks: list[pl.DataFrame]) -> pl.DataFrame:
+    """The last row to take each slot."""
+    return pl.concat(blocks).unique(_SLOT, keep="last")
+
+
 class TableReader:
     """One pass over a CSV, TSV, JSON Lines, Parquet or workbook file.
 
@@ -59,6 +71,8 @@ class TableReader:
     skip : names among `columns` that must be there, and are not read
     others : bool
         Whether to read the remaining columns too.
+    note : callable, optional
+        Takes each remark on the file, in place of a `FileNote` warning.
 
     Columns come back as Float64, Datetime or String, with null for a blank.
     Every problem is a ValueError that names the file, and the line where there is one.
@@ -73,16 +87,12 @@ class TableReader:
         optional: Collection[str] = (),
         skip: Collection[str] = (),
         others: bool = False,
+        note: Callable[[str], None] | None = None,
     ) -> None:
         options = options or ReadOptions()
-        try:
-            codecs.lookup(options.encoding)
-        except LookupError:
-            raise ValueError(
-                f"{options.encoding!r} is not an encoding. Try utf-8, cp1252 or utf-16."
-            ) from None
         self.name, self._stream = name_of(source), opened(source)
         self._size = _size_of(self._stream)
+        self._tell = note or warn_of
         self._counted_in = "line"
         self._rows_read = 0
         with self._closing_on_error():
@@ -120,9 +130,30 @@ class TableReader:
     def read(self) -> pl.DataFrame:
         """All the rows, so that each of them has a say in what a column holds."""
         with self._closing_on_error():
-            cells = pl.concat(self._cells())
-            unnamed = [name for name, at in self._positions.items() if not self._sheet.header[at].strip()]
-            return self._converter.convert(cells.drop(name for name in unnamed if not cells[name].count()))
+            return self._whole(pl.concat(self._cells()))
+
+    def sample(self, size: int, seed: int) -> tuple[pl.DataFrame, NDArray[np.int64]]:
+        """At most `size` random rows in the file's order, and their numbers. The others are never held."""
+        reservoir, held = Reservoir(size, seed), []
+        with self._closing_on_error():
+            for block in self._cells():
+                first = reservoir.seen
+                rows, slots = reservoir.admit(len(block))
+                # By way of bytes, or else the cells would keep the whole block's text alive.
+                kept = pl.read_ipc(
+                    block[rows].write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue()
+                )
+                held.append(kept.with_columns(pl.Series(_NUMBER, first + rows), pl.Series(_SLOT, slots)))
+                if sum(map(len, held)) > 2 * size:
+                    held = [_latest(held)]
+            cells = _latest(held).sort(_NUMBER)
+            if reservoir.seen > size:
+                self._note(f"took a random sample of {size:,} of its {reservoir.seen:,} rows")
+            return self._whole(cells.drop(_NUMBER, _SLOT)), cells[_NUMBER].to_numpy()
+
+    def _whole(self, cells: pl.DataFrame) -> pl.DataFrame:
+        unnamed = [name for name, at in self._positions.items() if not self._sheet.header[at].strip()]
+        return self._converter.convert(cells.drop(name for name in unnamed if not cells[name].count()))
 
     def _cells(self) -> Iterator[pl.DataFrame]:
         chosen = [pl.nth(at).alias(name) for name, at in self._positions.items()]
@@ -135,7 +166,7 @@ class TableReader:
         self._stream.close()
 
     def _note(self, text: str) -> None:
-        warnings.warn(f"{self.name}: {text}", FileNote, stacklevel=2)
+        self._tell(f"{self.name}: {text}")
 
     @contextmanager
     def _closing_on_error(self) -> Iterator[None]:

@@ -13,7 +13,7 @@ def evaluate(
     reading: ReadOptions,
 ) -> None:
     """Score the model on rows whose outcome is known."""
-    from nearkin.cli.models import open_model, pass_on, target_of
+    from nearkin.cli.saved import open_model, pass_on, target_of
     from nearkin.cli.summaries import describe_scores, scores_as_data
     from nearkin.files.errors import about
     from nearkin.files.expected import reader_for

@@ -48,7 +48,7 @@ def explain(
 
     Without --id or --row, every row is explained.
     """
-    from nearkin.cli.models import open_model
+    from nearkin.cli.saved import open_model
     from nearkin.explanations.record import TOP
     from nearkin.explanations.story import Story
     from nearkin.files.errors import about

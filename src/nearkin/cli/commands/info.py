@@ -1,39 +1,38 @@
-from nearkin.cli.options import AsJson, ModelFile
-from nearkin.cli.terminal import say, say_json
+from typing import Annotated
+
+import typer
+
+from nearkin.cli.options import AsJson, SavedFile
+from nearkin.cli.terminal import progress_bar, say, say_json
 
 
-def info(model_file: ModelFile, as_json: AsJson = False) -> None:
-    """Show what a model holds: its rows, columns, settings and scores."""
-    from nearkin.cli.models import open_model
-    from nearkin.cli.summaries import describe_scores, paragraph, scores_as_data
-    from nearkin.explanations.wording import aligned, percent
-    from nearkin.files.expected import classifies
-    from nearkin.report.scores import describe_model
+def info(
+    file: SavedFile,
+    as_json: AsJson = False,
+    k: Annotated[
+        int, typer.Option("-k", min=1, metavar="N", help="For an index: the k to measure recall at.")
+    ] = 10,
+) -> None:
+    """Show what a model or an index holds, and how good it is.
 
-    model = open_model(model_file)
-    schema, shares = model.schema_, model.importances_
-    columns = sorted(schema.columns, key=lambda column: -shares.get(column.name, -1))
-    if as_json:
-        say_json(
-            {
-                "target": model.target_name_,
-                "classes": model.classes_.tolist() if classifies(model) else None,
-                "rows": model.n_rows_,
-                "n_neighbors": model.n_neighbors_,
-                "metric": model.metric if model.plain else "learned",
-                **{role: getattr(schema, role) for role in ("id_column", "same", "time")},
-                "columns": [
-                    {"name": name, "kind": kind, "reason": reason or None, "importance": shares.get(name)}
-                    for name, kind, reason, *_ in columns
-                ],
-                "held_out": scores_as_data(model.held_out_),
-            }
-        )
+    For a model: its rows, columns and held-out scores. For an approximate index: recall against speed.
+    """
+    from nearkin.cli.index_summaries import describe_curve, describe_index, index_as_data
+    from nearkin.cli.saved import is_index, open_saved
+    from nearkin.cli.summaries import describe_in_full, model_as_data
+
+    saved = open_saved(file)
+    if not is_index(saved):
+        if as_json:
+            say_json(model_as_data(saved))
+        else:
+            say(describe_in_full(saved))
         return
-    naming = f"the column {schema.id_column!r}" if schema.id_column else "their number, from 0"
-    say(paragraph(f"{describe_model(model)} The file contains those rows, named by {naming}."))
-    table = [["Column", "Holds", "Matters"]]
-    for name, kind, reason, *_ in columns:
-        holds = f"left out: {reason}" if kind == "ignored" else kind
-        table.append([name, holds, percent(shares[name]) if name in shares else ""])
-    say(f"\n{aligned(table, left=(0, 1))}\n\n{describe_scores(model.held_out_)}")
+    with progress_bar() as show:
+        show("measuring recall and speed", None)
+        k = min(k, len(saved))
+        curve = saved.recall_curve(k) if k and saved.recall else []
+    if as_json:
+        say_json(index_as_data(saved, curve))
+    else:
+        say(describe_index(saved, file) + (f"\n\n{describe_curve(curve, k)}" if curve else ""))

@@ -1,27 +1,21 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from nearkin.cli.options import Level, ModelFile, TableFile, reads_a_table
+from nearkin.cli.options import Level, ModelFile, ResultFormat, Results, TableFile, reads_a_table
 from nearkin.cli.terminal import progress_bar
-from nearkin.files.options import Format, ReadOptions
+from nearkin.files.options import ReadOptions
 
 
 @reads_a_table
 def predict(
     model_file: ModelFile,
     table: TableFile,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file to write."
-        ),
-    ] = None,
-    format: Annotated[Format | None, typer.Option(help="By default, from the output's name, or CSV.")] = None,
+    output: Results = None,
+    format: ResultFormat = None,
     level: Level = 0.9,
     sets: Annotated[
-        bool, typer.Option("--sets", help="Add the classes that cannot be ruled out at --level.")
+        bool, typer.Option("--sets", help="Add a shortlist of possible classes; see --level.")
     ] = False,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Copy this column to the output. Repeatable.")
@@ -34,7 +28,7 @@ def predict(
     Rows come out in the order in which they went in. The table can be larger than memory.
     """
     from nearkin.cli.destination import Destination
-    from nearkin.cli.models import open_model, pass_on
+    from nearkin.cli.saved import open_model, pass_on
     from nearkin.files.expected import reader_for
     from nearkin.files.predictions import Predictions
 

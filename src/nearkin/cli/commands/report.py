@@ -23,7 +23,7 @@ def report(
     reading: ReadOptions,
 ) -> None:
     """Write one HTML page of scores, plots and a diagnosis."""
-    from nearkin.cli.models import open_model, pass_on, target_of
+    from nearkin.cli.saved import open_model, pass_on, target_of
     from nearkin.cli.summaries import paragraph
     from nearkin.explanations.wording import aligned
     from nearkin.files.errors import about

@@ -1,16 +1,47 @@
-"""Filling in a table that names stored rows and gives only what changes."""
+"""What `nearkin add` does to a table model."""
 
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from nearkin.explanations.wording import series
+from nearkin.cli.saved import target_of
+from nearkin.explanations.wording import counted, series
+from nearkin.files.errors import about
+from nearkin.files.expected import reader_for
 from nearkin.files.layout import plain
+from nearkin.files.options import ReadOptions
 from nearkin.report.stored import stored_frame
 
 
-def completed(model: Any, rows: pl.DataFrame, id_column: str, target: str, unread: list[str]) -> pl.DataFrame:
+def add_to_model(
+    model: Any, table: Path, target: str | None, numbered_by: str | None, reading: ReadOptions
+) -> str:
+    """Store or correct the rows of a file, and say what was done."""
+    target, own_id = target_of(model, target), model.schema_.id_column
+    if own_id and numbered_by not in (None, own_id):
+        raise ValueError(f"the rows of this model are named by {own_id!r}, so --id is not needed.")
+    id_column = own_id or numbered_by
+    ids = [id_column] if id_column else []
+    reader = reader_for(model, table, reading, target=target, also=ids, left_out=True, partial=bool(ids))
+    rows, before = reader.read(), model.n_rows_
+    with about(reader.name):
+        if id_column:
+            rows = _completed(model, rows, id_column, target, reader.unread)
+        model.add(rows, target)
+        skipped = sum(len(notice.rows) for notice in model.notices_ if notice.kind == "blank_labels")
+        if renumbered := bool(numbered_by and not own_id):
+            model.remove(rows[id_column])
+    added = model.n_rows_ - before
+    corrected = len(rows) - skipped - added
+    numbers = f", which now have the numbers from {model.ids_[-corrected]}" if renumbered else ""
+    return f"Added {counted(added, 'row')} and corrected {corrected:,}{numbers}."
+
+
+def _completed(
+    model: Any, rows: pl.DataFrame, id_column: str, target: str, unread: list[str]
+) -> pl.DataFrame:
     """The rows, with each column that they lack taken from the stored row of the same id."""
     ids = pl.Series(list(map(str, model.ids_.tolist())))
     places = rows[id_column].replace_strict(ids, pl.int_range(len(ids), eager=True), default=None)
