@@ -11,7 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from nearkin.kernels.compiling import callback, kernel, routine, step
+from nearkin.kernels.compiling import callback, routine, step
 from nearkin.kernels.job import MATCHES, MEASURED, Job, job_type
 from nearkin.kernels.ordering import LANES, first_lanes, lowest_of_both, sort_neighbours, value_reaching
 from nearkin.kernels.placing import place
@@ -19,11 +19,9 @@ from nearkin.kernels.ruler import fetch, measure
 from nearkin.kernels.vector import (
     Reference,
     bit_count,
-    by_reference,
     call,
     compress,
     lane_min,
-    lane_numbers,
     load,
     local_array,
     lowest_bit,
@@ -31,7 +29,6 @@ from nearkin.kernels.vector import (
     minimum,
     part,
     prefetch,
-    reinterpret,
     row_of,
     select,
     splat,
@@ -305,51 +302,3 @@ def fetch_shortlist(job: Job, slot: int) -> None:
 def finish(job: Job, slot: int) -> None:
     """Measure what is left, and write the query's answer."""
     call(job.stored.tend, (job, slot, 1))
-
-
-@kernel
-def measure_every_row(whole_job: Job, point: Any, start: int, stop: int) -> None:
-    """Search a run of rows with no structure and no screen."""
-    job, unknown = by_reference(whole_job), splat(_INFINITY, LANES)
-    for query in range(len(job.asked.queries)):
-        begin(job, 0, query, point)
-        state = job.lists.states[0]
-        state.start, state.stop = max(state.start, start), min(state.stop, stop)
-        for first in range(state.start, state.stop, LANES):
-            rows = reinterpret(lane_numbers(LANES), np.int32) + first
-            lowers = select(first_lanes(state.stop - first), splat(np.float32(0), LANES), np.nan)
-            offer(job, 0, rows, lowers, unknown)
-        finish(job, 0)
-
-
-@step
-def _trade_places(distances: Any, rows: Any, there: bool) -> None:
-    """Make the rows the sorting keys, and carry the distances along as bits; or go back."""
-    for entry in range(len(rows)):
-        key, carried = distances[entry], rows[entry]
-        distances[entry] = np.float64(carried) if there else reinterpret(carried, np.float64)
-        rows[entry] = reinterpret(key, np.int64) if there else np.int64(key)
-
-
-@kernel
-def group_matches(
-    log: Any, log_distances: Any, offsets: Any, rows: Any, distances: Any, by_row: bool
-) -> None:
-    """Turn a log of matches into each query's rows in order. The log is used up as scratch."""
-    for entry in log:
-        offsets[(entry >> 32) + 1] += 1
-    start = 0
-    for query in range(1, len(offsets)):
-        start, offsets[query] = start + offsets[query], start
-    for entry in range(len(log)):
-        query = (log[entry] >> 32) + 1
-        rows[offsets[query]], distances[offsets[query]] = log[entry] & 0xFFFFFFFF, log_distances[entry]
-        offsets[query] += 1
-    for query in range(1, len(offsets)):
-        start, count = offsets[query - 1], offsets[query] - offsets[query - 1]
-        own, own_rows = part(distances, start, count), part(rows, start, count)
-        if by_row:
-            _trade_places(own, own_rows, True)
-        sort_neighbours(own, own_rows, part(log_distances, 0, count), part(log, 0, count), count)
-        if by_row:
-            _trade_places(own, own_rows, False)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.kernels.keeping import SLOT, Keeper, write_nearest
-from nearkin.kernels.shortlist import group_matches
+from nearkin.kernels.matches import group_matches
 from nearkin.search.contract import NO_ROW, Nearest, Order, Scope, Within
 from nearkin.search.merging import chain_within
 from nearkin.threads import run_all, spans, thread_count

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from nearkin.kernels.compiling import bound
 from nearkin.kernels.job import MATCHES, SCREENED, STATE, Asked, Job, Shortlists, Stored
+from nearkin.kernels.matches import group_matches
 from nearkin.kernels.ordering import LANES
-from nearkin.kernels.shortlist import group_matches, measure_every_row, tend
+from nearkin.kernels.shortlist import tend
+from nearkin.kernels.sweeping import measure_every_row
 from nearkin.memory import read_only
 from nearkin.search.contract import EVERY_ROW, Nearest, Order, Scope, Within
 from nearkin.search.merging import chain_within, merge_nearest
