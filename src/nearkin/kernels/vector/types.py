@@ -110,6 +110,16 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def keep_rolled(_: Any) -> Any:
+    """Stop LLVM from unrolling the loop that this is in, which would push a tile out of the registers."""
+
+    def emit(_: Any, builder: Any, *__: Any) -> Any:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), emit
+
+
+@intrinsic
 def tile_of(_: Any, vector: Any) -> Any:
     """A tile with the same vector for every query."""
     tile = Tile(vector.dtype, vector.lanes)
