@@ -214,8 +214,8 @@ def _predictors(work: Workload, labels: Any) -> dict[str, Callable[[], Any]]:
 
 def tables(options: Any) -> None:
     """Real tables in float64, fit plus predict on a quarter of the rows"""
-    print_header("Table", "Shape", "nearkin", "Fastest peer", "Ratio")
-    ratios = []
+    print_header("Table", "Shape", "nearkin", "Fastest peer", "Ratio", "To the fastest estimator")
+    ratios, estimator_ratios = [], []
     for work, labels in workloads.tables(options.tables) if options.tables else ():
         found = nearkin.NearestNeighbors(n_neighbors=10).fit(work.rows).kneighbors(work.queries)[1]
         if not Checker(work).accepts(found, 10, 1e-12):
@@ -223,12 +223,15 @@ def tables(options: Any) -> None:
         seconds = {name: best_seconds(run, 0.05)[0] for name, run in _predictors(work, labels).items()}
         ours, fastest = seconds.pop("nearkin"), min(seconds, key=seconds.get)
         ratios.append(seconds[fastest] / ours)
+        estimators = [peer for name, peer in seconds.items() if name.startswith(("scikit-learn", "intelex"))]
+        estimator_ratios.append(min(estimators) / ours)
+        times = duration(ours), f"{duration(seconds[fastest])}, {fastest}"
         shape = "{:,} x {}".format(*work.rows.shape)
+        print_row(work.name, shape, *times, f"{ratios[-1]:.1f}x", f"{estimator_ratios[-1]:.1f}x")
+    for summary in (geometric_mean, min) if ratios else ():
         print_row(
-            work.name, shape, duration(ours), f"{duration(seconds[fastest])}, {fastest}", f"{ratios[-1]:.1f}x"
+            summary.__name__, "", "", "", f"{summary(ratios):.1f}x", f"{summary(estimator_ratios):.1f}x"
         )
-    if ratios:
-        print(f"\nGeometric mean {geometric_mean(ratios):.1f}x; least {min(ratios):.1f}x.")
 
 
 def auto(options: Any) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numba
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 from nearkin.kernels.target import CPU, FEATURES, TRIPLE
 
@@ -87,6 +88,11 @@ class _Cache(caching.FunctionCache):
 
     def _index_key(self, signature: Any, _: Any) -> Any:
         return signature  # Numba's key pickles the closure, which differs in every process
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that it can compile, which takes longer than loading every kernel.
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # a full disk must not fail a search

@@ -1,7 +1,9 @@
 """The decorators through which every kernel is compiled."""
 
+import gc
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -35,9 +37,23 @@ def _named_after_closure(function: Any) -> Any:
     return function
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Numba makes so many objects that looking among them for garbage takes a fifth of its time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL, is cached, and may not allocate arrays."""
-    return with_cache(numba.njit(**_KERNEL_OPTIONS)(_named_after_closure(function)), function)
+    compiled = with_cache(numba.njit(**_KERNEL_OPTIONS)(_named_after_closure(function)), function)
+    compiled.compile = _collector_paused()(compiled.compile)
+    return compiled
 
 
 def bound(compiled: Any, *arguments: Any) -> Callable[[], Any]:
@@ -56,7 +72,8 @@ def bound(compiled: Any, *arguments: Any) -> Callable[[], Any]:
 def callback(function: Callable[..., Any], *argument_types: Any) -> Any:
     """Compile a function that kernels call by its `address`, so that they share it and ignore its version."""
     compiled = CFunc(_named_after_closure(function), (argument_types, numba.void), {}, _OPTIONS)
-    with_cache(compiled, function).compile()
+    with _collector_paused():
+        with_cache(compiled, function).compile()
     return compiled
 
 
