@@ -1,13 +1,12 @@
-"""How soon the command line answers, and how fast and in how much memory `predict` streams.
+"""Whole commands, start-up included, beside the script that one would write instead.
 
-    python benchmarks/cli.py [start] [stream] [--rows 5000000]
+    python benchmarks/cli.py [start] [stream] [vectors] [text] [--rows 5000000]
 
-The peer is the script that one would write instead: pandas, and a saved scikit-learn pipeline that
-votes among as many neighbours.
+For tables that is pandas and a saved scikit-learn pipeline that votes among as many neighbours; for vectors,
+FAISS's exact index; for text, FastEmbed on the same ONNX file, with FAISS.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -38,6 +37,36 @@ with open(sys.argv[3], "w") as out:
         chances = pd.DataFrame(model.predict_proba(rows), rows.index, model.classes_).round(6)
         chances["prediction"] = model.classes_[chances.to_numpy().argmax(axis=1)]
         chances.to_csv(out, header=not number)
+"""
+PEER_INDEX = """
+import sys, faiss, numpy as np
+vectors = np.load(sys.argv[1])
+index = faiss.IndexFlatL2(vectors.shape[1])
+index.add(vectors)
+faiss.write_index(index, sys.argv[2])
+"""
+PEER_SEARCH = """
+import sys, faiss, numpy as np, polars as pl
+squares, ids = faiss.read_index(sys.argv[1]).search(np.load(sys.argv[2]), 10)
+query, rank = np.indices(ids.shape).reshape(2, -1)
+columns = {"query": query, "rank": rank + 1, "id": ids.ravel(), "distance": np.sqrt(squares.ravel())}
+pl.DataFrame(columns).write_csv(sys.argv[3])
+"""
+# Batches of 32 texts sorted by length are FastEmbed's best here; its default is 256, unsorted.
+PEER_TEXT = """
+import sys, faiss, numpy as np, polars as pl
+from fastembed import TextEmbedding
+from fastembed.common.model_description import ModelSource, PoolingType
+name, folder, table, saved, *question = sys.argv[1:]
+TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), 384)
+model, texts = TextEmbedding(name, specific_model_path=folder), pl.read_csv(table)["text"]
+if question:
+    print(texts[faiss.read_index(saved).search(np.array(list(model.embed(question))), 10)[1][0]])
+else:
+    order = np.argsort(texts.str.len_chars())
+    index = faiss.IndexFlatIP(384)
+    index.add(np.array(list(model.embed(texts[order].to_list(), batch_size=32)))[np.argsort(order)])
+    faiss.write_index(index, saved)
 """
 # Linux starts a child's peak memory at its parent's size, so a small process stands in between.
 MEASURE = """
@@ -81,7 +110,23 @@ def check(output, rows, model):
     assert (answers["prediction"] == rows["species"]).mean() > 0.95
 
 
-def start(folder, model, peer, _):
+def penguin_models(folder):
+    import nearkin
+
+    model, peer = folder / "penguins.nearkin", folder / "penguins.joblib"
+    if not model.exists():
+        measured(*NEARKIN, "fit", PENGUINS, "--target", "species", "-o", model)
+        measured(sys.executable, "-c", PEER_FIT, PENGUINS, peer, nearkin.load(model).n_neighbors_)
+    return model, peer
+
+
+def compare(name, ours, theirs, runs):
+    times = measured(*NEARKIN, *ours, runs=runs)[0], measured(sys.executable, "-c", *theirs, runs=runs)[0]
+    print_row(name, *map(duration, times), f"{times[1] / times[0]:.1f}x")
+
+
+def start(folder, _):
+    model, peer = penguin_models(folder)
     small, output = folder / "small.csv", folder / "out.csv"
     (rows := invented_penguins(100)).write_csv(small)
     print_header("Command", "Time", "Target", "pandas and scikit-learn", "Ratio")
@@ -99,7 +144,8 @@ def start(folder, model, peer, _):
         print_row(name, duration(measured(*NEARKIN, *arguments, runs=2)[0]), "", "", "")
 
 
-def stream(folder, model, peer, count):
+def stream(folder, count):
+    model, peer = penguin_models(folder)
     rows = invented_penguins(count)
     rows.write_csv(folder / "large.csv")
     rows.write_parquet(folder / "large.parquet")
@@ -115,25 +161,55 @@ def stream(folder, model, peer, count):
     print_row("pandas and scikit-learn, csv", duration(seconds), f"{count / seconds:,.0f}", f"{peak:,.0f} MB")
 
 
-def main():
-    import nearkin
+def vectors(folder, _):
+    rows, queries, ours, theirs = (folder / name for name in ("rows.npy", "queries.npy", "ours", "theirs"))
+    random = np.random.default_rng(0)
+    np.save(rows, random.standard_normal((200_000, 128), np.float32))
+    print_header("200,000 x 128, exact, k = 10", "nearkin", "FAISS script", "Ratio")
+    compare("`index`", ["index", rows, "-o", ours], [PEER_INDEX, rows, theirs], 2)
+    for count in 1, 10_000:
+        np.save(queries, random.standard_normal((count, 128), np.float32))
+        search = ["search", ours, queries, "-o", folder / "ours.csv"]
+        peer = [PEER_SEARCH, theirs, queries, folder / "theirs.csv"]
+        compare(f"`search`, {count:,}", search, peer, 2 if count == 1 else 1)
+        found = [pl.read_csv(folder / name)["distance"] for name in ("ours.csv", "theirs.csv")]
+        assert np.allclose(*found, rtol=1e-4), "the answers differ"
 
-    parts = {"start": start, "stream": stream}
+
+def text(folder, _):
+    from pydoc_data.topics import topics
+
+    import faiss
+    from huggingface_hub import snapshot_download
+
+    import nearkin
+    from nearkin.text import DEFAULT_MODEL
+
+    paragraphs = {part.strip() for topic in topics.values() for part in topic.split("\n\n")}
+    texts = sorted(part for part in paragraphs if 150 < len(part) < 700)[:400]
+    table, ours, theirs = (folder / name for name in ("passages.csv", "ours", "theirs"))
+    pl.DataFrame({"text": texts}).write_csv(table)
+    model = snapshot_download(DEFAULT_MODEL, allow_patterns=["*.json", "onnx/model.onnx"])
+    peer = [PEER_TEXT, DEFAULT_MODEL, model, table, theirs]
+    print_header(f"{len(texts):,} paragraphs of Python's manual", "nearkin", "FastEmbed script", "Ratio")
+    compare("`index --text`", ["index", table, "--text", "text", "-o", ours], peer, 1)
+    question = "How do I unpack a list?"
+    compare("`search`, a question", ["search", ours, question], [*peer, question], 2)
+    pairs = nearkin.load(ours).vectors(range(len(texts))) * faiss.read_index(str(theirs)).reconstruct_n()
+    assert np.median(pairs.sum(axis=1)) > 0.9999, "the vectors differ"
+
+
+def main():
+    parts = {"start": start, "stream": stream, "vectors": vectors, "text": text}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=" or ".join(parts))
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--rows", type=int, default=5_000_000)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}")
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        model, peer = folder / "penguins.nearkin", folder / "penguins.joblib"
-        measured(*NEARKIN, "fit", PENGUINS, "--target", "species", "-o", model)
-        k = nearkin.load(model).n_neighbors_
-        measured(sys.executable, "-c", PEER_FIT, PENGUINS, peer, k)
-        print(f"A model of the penguins, with k = {k}, on {os.cpu_count()} cores.")
         for part in options.parts or parts:
-            parts[part](folder, model, peer, options.rows)
+            parts[part](Path(name), options.rows)
 
 
 if __name__ == "__main__":

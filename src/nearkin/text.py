@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.threads import thread_count
+from nearkin.threads import run_all, thread_count
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
@@ -19,7 +19,7 @@ _NETWORKS = ("onnx/model.onnx", "model.onnx")
 _TOKENIZER, _POOLING, _MODULES = "tokenizer.json", "1_Pooling/config.json", "modules.json"
 _LENGTH, _PROMPTS = "sentence_bert_config.json", "config_sentence_transformers.json"
 _USUAL_WINDOW = 256  # tokens
-_TOKENS_AT_ONCE = 2048
+_TOKENS_AT_ONCE = 512
 _TEXTS_AT_ONCE = 8192
 # An index keeps this sentence's vector, to notice when a name has come to mean another model.
 _PROBE = "Have we seen one like this before?"
@@ -29,6 +29,12 @@ _NOTE = "text"
 Vectors = NDArray[np.float32]
 Window = list[int]
 Progress = Callable[[float], None]
+
+
+class _Batch(NamedTuple):
+    owners: NDArray[np.int64]  # the text that each window is part of
+    windows: Sequence[Window]
+    texts_done: float  # once this batch is, counting by tokens
 
 
 class Embedder:
@@ -52,7 +58,8 @@ class Embedder:
         if network is None or not (folder / _TOKENIZER).is_file():
             raise ValueError(f"{self.model} is not a text model: it needs {_TOKENIZER} and {_NETWORKS[0]}.")
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = thread_count(None), 4
+        # A batch for each thread is faster than all threads on one batch, and survives a fork.
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
         try:
             self._tokenizer = tokenizers.Tokenizer.from_file(folder / _TOKENIZER).compile()
             self._network = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
@@ -146,15 +153,18 @@ class Embedder:
             raise TypeError("give a list of texts, not one text")
         texts = list(texts)
         vectors = np.zeros((len(texts), self.width), np.float32)
+
+        def embed(batch: _Batch) -> Vectors:
+            pooled = self._pooled(batch.windows)
+            if progress:
+                progress(batch.texts_done / len(texts))
+            return pooled
+
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
             some = [prompt + text for text in texts[first : first + _TEXTS_AT_ONCE]]
-            windows = self._windows(some)
-            done, tokens = 0, sum(len(window) for _, window in windows)
-            for owners, batch in _batches(windows):
-                np.add.at(vectors, first + np.array(owners), self._pooled(batch))
-                done += sum(map(len, batch))
-                if progress:
-                    progress((first + len(some) * done / tokens) / len(texts))
+            batches = list(_batches(self._windows(some), first))
+            for batch, pooled in zip(batches, run_all(embed, batches, thread_count(None)), strict=True):
+                np.add.at(vectors, batch.owners, pooled)
         return _scale_to_unit(vectors)
 
     def _tokens(self, texts: list[str], with_marks: bool = False) -> list[Window]:
@@ -203,13 +213,14 @@ def text_column(index: Any) -> str | None:
     return column if column in index.columns else None
 
 
-def _batches(windows: list[tuple[int, Window]]) -> Iterator[Any]:
-    """Owners and windows, a few at a time. Those of like length go together, so that little is padding."""
-    windows, first = sorted(windows, key=lambda each: -len(each[1])), 0
-    while first < len(windows):
-        count = max(1, _TOKENS_AT_ONCE // max(1, len(windows[first][1])))
-        yield zip(*windows[first : first + count], strict=True)
-        first += count
+def _batches(owned: list[tuple[int, Window]], first_text: int) -> Iterator[_Batch]:
+    """Windows of like length go together, so that little of a batch is padding."""
+    owners, windows = zip(*sorted(owned, key=lambda each: -len(each[1])), strict=True)
+    tokens, start = np.cumsum([len(window) for window in windows]), 0
+    texts_done = first_text + (max(owners) + 1) * tokens / tokens[-1]
+    while start < len(windows):
+        part = slice(start, start := start + max(1, _TOKENS_AT_ONCE // max(1, len(windows[start]))))
+        yield _Batch(first_text + np.array(owners[part]), windows[part], float(texts_done[part][-1]))
 
 
 def _scale_to_unit(vectors: Vectors) -> Vectors:
