@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import nearkin
 from nearkin import AutoClassifier, AutoRegressor, storage
@@ -94,12 +95,38 @@ def test_a_saved_model_gives_the_same_answers(loans, tmp_path, options):
 def test_a_removed_row_is_gone_from_the_file(loans, tmp_path):
     frame, _, amounts = loans(100)
     frame["note"] = [f"spoke to person number {number} today" for number in range(100)]
+    frame.loc[42, ["home", "income"]] = "lighthouse", 987654.321
     model = AutoRegressor(id_column="customer").fit(frame, amounts)
-    traces = [b"000042", b"person number 42 ", frame.noise[42].tobytes(), amounts[42].tobytes()]
+    numbers = frame.noise[42], frame.income[42], amounts[42]
+    traces = [b"000042", b"person number 42 ", b"lighthouse", *(number.tobytes() for number in numbers)]
     model.save(tmp_path / "model")
     assert all(trace in (tmp_path / "model").read_bytes() for trace in traces)
+    traces += [b"987654", model.coordinates_[42].tobytes()]
+    others = model.coordinates(frame[:42])
     model.remove("000042").save(tmp_path / "model")
     assert not any(trace in (tmp_path / "model").read_bytes() for trace in traces)
+    np.testing.assert_array_equal(nearkin.load(tmp_path / "model").coordinates(frame[:42]), others)
+
+
+def test_a_sample_keeps_its_row_numbers_as_ids():
+    model = AutoRegressor(plain=True).fit_sample([[0.0], [1], [2]], [0, None, 2], [4, 17, 30])
+    assert model.add([[3.0]], [3]).ids_.tolist() == [4, 30, 31]
+    with pytest.raises(ValueError, match="must ascend"):
+        model.fit_sample([[0.0], [1]], [0, 1], [4, 4])
+
+
+@pytest.mark.parametrize("options", [{"algorithm": "ivf"}, {"reduction": "sign", "reduced_width": 500}])
+def test_an_approximate_model_agrees_and_is_saved_with_its_index(loans, tmp_path, options):
+    (frame, _, amounts), new = loans(3000), loans(200, seed=1)[0]
+    exact = AutoRegressor(id_column="customer", plain=True, n_neighbors=10).fit(frame, amounts)
+    model = clone(exact).set_params(**options).fit(frame, amounts)
+    pairs = zip(model.explain(new), exact.explain(new), strict=True)
+    assert np.mean([np.isin(found.ids, true.ids).mean() for found, true in pairs]) > 0.93
+    model.save(tmp_path / "model")
+    assert storage.read(tmp_path / "model")[1]["layout"] is not None
+    loaded = nearkin.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict(new), model.predict(new))
+    assert loaded.add(new[:1], [5]).remove("000001").explain(new[:1])[0].ids[0] == "100000"
 
 
 def _cut_short(state, *keys):

@@ -199,6 +199,9 @@ def test_letters_of_an_alphabet_stay_distinct_classes():
         ({"time": "a"}, {"a": ["x", "y"]}, [0, 1], "must hold numbers or dates"),
         ({"n_neighbors": 3}, {"a": [1.5, 2]}, [0, 1], "only 2 rows"),
         ({"metric": "manhattan"}, {"a": [1.5, 2]}, [0, 1], "needs plain=True"),
+        ({"algorithm": "fast"}, {"a": [1.5, 2]}, [0, 1], "unknown algorithm 'fast'"),
+        ({"recall": 95}, {"a": [1.5, 2]}, [0, 1], "such as 0.95"),
+        ({"reduced_width": 4}, {"a": [1.5, 2]}, [0, 1], "needs a reduction"),
         ({"class_weight": {7: 2}}, {"a": [1.5, 2]}, [0, 1], "names 7"),
     ],
 )

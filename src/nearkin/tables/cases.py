@@ -135,17 +135,21 @@ def split_target(table: Table, y: Any) -> tuple[Raw, str | None]:
 
 
 def read_cases(
-    schema: Schema, table: Table, targets: NDArray[Any], labelled: NDArray[np.bool_], next_id: int = 0
+    schema: Schema,
+    table: Table,
+    targets: NDArray[Any],
+    labelled: NDArray[np.bool_],
+    numbers: NDArray[np.int64],
 ) -> tuple[Cases, list[Notice]]:
-    """The rows of an aligned table that have a target."""
+    """The rows of an aligned table that have a target. Without an id column, `numbers` name them."""
     cells = schema.read(table)
     if schema.id_column is None:
-        ids = np.arange(next_id, next_id + table.height)
+        ids = numbers
     else:
         ids = read_ids(table[table.require(schema.id_column, schema.kinds)])
         _check_ids(ids, np.flatnonzero(labelled), schema.id_column)
     check_times(schema, cells, labelled)
-    cases = Cases(ids, cells, targets, next_id + table.height)
+    cases = Cases(ids, cells, targets, int(numbers[-1]) + 1)
     if labelled.all():
         return cases, []
     blank = np.flatnonzero(~labelled)

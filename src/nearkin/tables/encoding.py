@@ -14,6 +14,7 @@ RAMPS = 16
 _ALL_RAMPS = 2000  # shared among the numbers of a wide table, down to one each
 _LEVELS_ALWAYS_KEPT = 32  # beyond these, a level seen once shares a slot with those never seen
 _DAY = 86_400.0
+_FLOATS = np.finfo(np.float64)
 
 # Each cyclic part of a date: its length, where it starts, and the span of dates that makes it worth having.
 CYCLES = {
@@ -31,7 +32,7 @@ class Feature(NamedTuple):
 
     column: str
     knots: NDArray[np.float64]  # ascending; empty for a category
-    levels: list[str]
+    levels: list[str]  # one that has been forgotten is empty, which no cell is
     cycle: str = ""
 
     @property
@@ -50,16 +51,25 @@ def _phase(seconds: NDArray[Any], cycle: str) -> NDArray[Any]:
 
 def _knots(values: NDArray[Any], ramps: int) -> NDArray[np.float64]:
     finite = np.sort(values[np.isfinite(values)]).astype(np.float64)
-    if not len(finite):
+    if not len(finite) or finite[0] == finite[-1]:
         return np.zeros(1)
     distinct = finite[np.append(True, finite[1:] > finite[:-1])]
     if len(distinct) <= ramps + 1:
-        return distinct
+        return _rounded(distinct)
     # A value that fills most of a column, such as zero, must not use up the knots.
     counts = np.diff(np.append(np.searchsorted(finite, distinct), len(finite)))
     mass = np.cumsum(np.minimum(counts, len(finite) / ramps))
     chosen = np.searchsorted(mass, np.linspace(0, mass[-1], ramps + 1)[1:-1])
-    return np.unique(distinct[[0, *chosen, -1]])
+    return _rounded(np.unique(distinct[[0, *chosen, -1]]))
+
+
+def _rounded(knots: NDArray[np.float64]) -> NDArray[np.float64]:
+    """With only the digits that their spacing needs, so that a removed row's cell does not live on in one."""
+    gaps = np.diff(knots / 2, prepend=-np.inf, append=np.inf).clip(_FLOATS.smallest_subnormal)
+    sizes = np.log10(np.abs(knots).clip(_FLOATS.smallest_subnormal))
+    digits = np.ceil(sizes - np.log10(np.minimum(gaps[:-1], gaps[1:])) + 1).clip(2, 17).astype(int)
+    rounded = [float(f"{knot:.{count}e}") for knot, count in zip(knots.tolist(), digits, strict=True)]
+    return np.unique(np.clip(rounded, _FLOATS.min, _FLOATS.max))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +96,14 @@ class Encoder:
                 least = 1 if len(counts) <= _LEVELS_ALWAYS_KEPT else 2
                 features.append(Feature(name, np.empty(0), sorted(k for k in counts if counts[k] >= least)))
         return cls(schema, features)
+
+    def forgetting(self, cells: Cells) -> "Encoder":
+        """The same slots, without the names of levels that none of these rows has."""
+        features = []
+        for feature in self.features:
+            known = set(cells.texts[feature.column].keys) if feature.levels else ()
+            features.append(feature._replace(levels=[key if key in known else "" for key in feature.levels]))
+        return Encoder(self.schema, features)
 
     @cached_property
     def offsets(self) -> NDArray[np.int64]:
@@ -132,7 +150,7 @@ class Encoder:
             else:
                 text = cells.texts[feature.column]
                 values[:, position] = text.spread(
-                    [levels.get(key, len(levels)) for key in text.keys], np.nan, float
+                    [levels.get(key, len(feature.levels)) for key in text.keys], np.nan, float
                 )
         return values
 

@@ -70,6 +70,12 @@ class AutoClassifier(_Auto, TableClassifier, ClassifierMixin, _TakesTables):
         How many rows vote. By default it is chosen on held-out rows.
     metric : str, default "euclidean"
         The distance in plain mode.
+    algorithm : str, default "auto"
+    recall : float, optional
+    reduction : {"pca", "sign", "fjlt"}, optional
+    reduced_width : int, optional
+        How the rows' points are searched, as in `Index`. By default the search is exact. A reduction
+        implies a recall of 0.95 unless one is given.
     random_state : int, default 0
         The same rows and seed give the same model, in any row order and on any number of threads.
     n_jobs : int, optional

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nearkin.search import Scope
 from nearkin.tables.arrangement import Arrangement, content_keys
 from nearkin.tables.cases import Cases
-from nearkin.tables.neighbourhood import Neighbourhood, Outcomes, Tally
+from nearkin.tables.neighbourhood import Method, Neighbourhood, Outcomes, Tally
 from nearkin.tables.notices import Notice, counted
 from nearkin.tables.novelty import Profile
 from nearkin.tables.results import Assessment, Evaluation
@@ -52,6 +52,8 @@ class Fitted:
     score_by_k: dict[int, float]
     findings: list[Notice]  # from fitting
     target_name: str | None
+    method: Method
+    saved_layout: Any = None  # an approximate searcher's, from a file, which spares building it again
 
     @cached_property
     def outcomes(self) -> Outcomes:
@@ -74,7 +76,8 @@ class Fitted:
             placed = self.space.place_positions(positions, arrangement.rows)
         else:
             placed = self.space.place(cells).take(arrangement.rows)
-        return arrangement, Neighbourhood.of(self.space, placed, self.outcomes.take(arrangement.rows))
+        outcomes = self.outcomes.take(arrangement.rows)
+        return arrangement, Neighbourhood.of(self.space, placed, outcomes, self.method, self.saved_layout)
 
     @property
     def arrangement(self) -> Arrangement:
@@ -154,7 +157,9 @@ class Fitted:
         cases = self.cases.take(kept) if len(dropped) else self.cases
         rows, tally, classes = self.held_out
         held_out = HeldOut((np.cumsum(kept) - 1)[rows[kept[rows]]], tally.take(kept[rows]), classes)
-        return replace(self, cases=cases if added is None else cases.followed_by(added), held_out=held_out)
+        cases = cases if added is None else cases.followed_by(added)
+        space = replace(self.space, encoder=self.space.encoder.forgetting(cases.cells))
+        return replace(self, cases=cases, space=space, held_out=held_out, saved_layout=None)
 
     @cached_property
     def importances(self) -> dict[str, float]:

@@ -16,7 +16,7 @@ from nearkin.tables.cases import Cases
 from nearkin.tables.encoding import Encoder
 from nearkin.tables.fitted import Fitted, HeldOut, class_weights
 from nearkin.tables.learning import learn
-from nearkin.tables.neighbourhood import Neighbourhood, Outcomes, Tally
+from nearkin.tables.neighbourhood import Method, Neighbourhood, Outcomes, Tally
 from nearkin.tables.notices import Notice, counted, listed
 from nearkin.tables.progress import Progress
 from nearkin.tables.schema import Schema
@@ -39,6 +39,7 @@ class Settings(NamedTuple):
     n_neighbors: int | None = None
     metric: str = "euclidean"
     class_weight: Any = None
+    method: Method = Method()
     random_state: Any = 0
     n_jobs: int | None = None
 
@@ -51,6 +52,7 @@ class Settings(NamedTuple):
             raise ValueError(f"metric must be one of {', '.join(PLAIN_METRICS)}, not {self.metric!r}")
         if name != "euclidean" and not self.plain:
             raise ValueError(f"metric={self.metric!r} needs plain=True; otherwise the metric is learned")
+        self.method.check(resolve_metric(name))
         weights = self.class_weight
         if isinstance(weights, Mapping):
             if not all(
@@ -97,7 +99,7 @@ def fit_model(
     def trial(space: Space, placed: Placed, places: NDArray[np.int64]) -> _Trial:
         if len(places) > (most := _MOST_HELD_OUT // len(folds)):
             places = np.sort(random.choice(places, most, replace=False))
-        neighbourhood, queries = Neighbourhood.of(space, placed, outcomes), placed.take(places)
+        neighbourhood, queries = Neighbourhood.of(space, placed, outcomes, Method()), placed.take(places)
         found = neighbourhood.nearest(queries, arrangement.own_scope(places), ks[-1], settings.n_jobs)
         # Only its votes are needed from here on, so a large table's copy can go.
         return _Trial(places, replace(neighbourhood, searcher=None), queries, found)  # type: ignore[arg-type]
@@ -146,6 +148,7 @@ def fit_model(
         score_by_k,
         findings,
         target_name,
+        settings.method,
     )
 
 

@@ -1,8 +1,8 @@
 """What a classifier and a regressor of tables share. Nothing here imports scikit-learn."""
 
-import inspect
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -26,6 +26,7 @@ from nearkin.tables.cases import (
 from nearkin.tables.explaining import explanations, hidden_columns
 from nearkin.tables.fitted import Fitted
 from nearkin.tables.fitting import Settings, fit_model
+from nearkin.tables.neighbourhood import Method
 from nearkin.tables.notices import Notice, counted, listed, warn
 from nearkin.tables.progress import reporting
 from nearkin.tables.results import Assessment, Evaluation
@@ -34,36 +35,27 @@ from nearkin.tables.table import Table, read_table
 from nearkin.tables.uncertainty import check_level
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TableModel(FittedAttributes):
     """Fitting, editing, explaining and saving. The parameters are described in `AutoClassifier`."""
 
     _KIND: ClassVar[str]
     _CLASSIFY: ClassVar[bool]
 
-    def __init__(
-        self,
-        *,
-        id_column: str | None = None,
-        same: str | None = None,
-        time: str | None = None,
-        kinds: Mapping[str, str] | None = None,
-        plain: bool = False,
-        n_neighbors: int | None = None,
-        metric: str = "euclidean",
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        progress: Any = None,
-    ) -> None:
-        self.id_column = id_column
-        self.same = same
-        self.time = time
-        self.kinds = kinds
-        self.plain = plain
-        self.n_neighbors = n_neighbors
-        self.metric = metric
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
+    id_column: str | None = None
+    same: str | None = None
+    time: str | None = None
+    kinds: Mapping[str, str] | None = None
+    plain: bool = False
+    n_neighbors: int | None = None
+    metric: str = "euclidean"
+    algorithm: str = "auto"
+    recall: float | None = None
+    reduction: str | None = None
+    reduced_width: int | None = None
+    random_state: Any = 0
+    n_jobs: int | None = None
+    progress: Any = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """Store the rows, and learn how to compare them.
@@ -75,12 +67,19 @@ class TableModel(FittedAttributes):
         y : array-like of shape (rows,), or str
             The targets, or the name of their column in `X`. Rows with a blank target are skipped.
         """
+        return self.fit_sample(X, y, None)
+
+    def fit_sample(self, X: Any, y: Any, row_numbers: Any) -> Self:
+        """Like `fit`, for some rows of a larger table. Without an id column, `row_numbers` are their ids."""
         self._settings().check()
         table = _filled(read_table(X, typed=True))
         raw, name = split_target(table, y)
         target = name if isinstance(y, str) else None
         schema = infer_schema(table, target, self.id_column, self.same, self.time, self.kinds)
-        cases, skipped = read_cases(schema, table, *self._targets(raw, name, None))
+        numbers = np.arange(table.height) if row_numbers is None else np.array(row_numbers, np.int64)
+        if numbers.shape != (table.height,) or (np.diff(numbers) <= 0).any():
+            raise ValueError("row_numbers must ascend, with one for each row")
+        cases, skipped = read_cases(schema, table, *self._targets(raw, name, None), numbers)
         return self._fit(schema, cases, name, skipped)
 
     def refit(self) -> Self:
@@ -100,8 +99,16 @@ class TableModel(FittedAttributes):
 
     def _settings(self) -> Settings:
         weights = getattr(self, "class_weight", None)
+        method = Method(self.algorithm, self.recall, self.reduction, self.reduced_width)
         return Settings(
-            self._CLASSIFY, self.plain, self.n_neighbors, self.metric, weights, self.random_state, self.n_jobs
+            self._CLASSIFY,
+            self.plain,
+            self.n_neighbors,
+            self.metric,
+            weights,
+            method,
+            self.random_state,
+            self.n_jobs,
         )
 
     def _targets(self, raw: Any, name: str | None, classes: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
@@ -218,7 +225,8 @@ class TableModel(FittedAttributes):
         table, targets, labelled = self._labelled(X, y)
         if not labelled.any():
             raise ValueError("no row has a target, so nothing was added")
-        cases, skipped = read_cases(fitted.schema, table, targets, labelled, fitted.cases.next_id)
+        numbers = fitted.cases.next_id + np.arange(table.height)
+        cases, skipped = read_cases(fitted.schema, table, targets, labelled, numbers)
         replaced = fitted.cases.rows_of(cases.ids)
         positions = np.flatnonzero(labelled)
         novel = [
@@ -248,7 +256,7 @@ class TableModel(FittedAttributes):
     @classmethod
     def _saved_parameters(cls) -> list[str]:
         # The other two belong to the machine and the program, not to the model.
-        return [name for name in inspect.signature(cls).parameters if name not in ("n_jobs", "progress")]
+        return [field.name for field in fields(cls) if field.name not in ("n_jobs", "progress")]
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
@@ -271,40 +279,14 @@ def _filled(table: Table) -> Table:
     return table
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TableClassifier(TableModel):
     """`AutoClassifier` without scikit-learn's base classes, which take long to import."""
 
     _KIND = "AutoClassifier"
     _CLASSIFY = True
 
-    def __init__(
-        self,
-        *,
-        id_column: str | None = None,
-        same: str | None = None,
-        time: str | None = None,
-        kinds: Mapping[str, str] | None = None,
-        class_weight: Any = None,
-        plain: bool = False,
-        n_neighbors: int | None = None,
-        metric: str = "euclidean",
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        progress: Any = None,
-    ) -> None:
-        super().__init__(
-            id_column=id_column,
-            same=same,
-            time=time,
-            kinds=kinds,
-            plain=plain,
-            n_neighbors=n_neighbors,
-            metric=metric,
-            random_state=random_state,
-            n_jobs=n_jobs,
-            progress=progress,
-        )
-        self.class_weight = class_weight
+    class_weight: Any = None
 
     @property
     def classes_(self) -> Any:

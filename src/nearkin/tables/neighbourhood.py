@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.search import NO_ROW, Nearest, Scope, Searcher
+from nearkin.metrics import Metric
+from nearkin.search import NO_ROW, Nearest, Options, Scope, Searcher
+from nearkin.search.options import DEFAULT_RECALL
 from nearkin.tables.spaces import Placed, Space
 from nearkin.voting import Ballot, weigh
 
@@ -65,6 +68,29 @@ class Tally(NamedTuple):
         return tallies[0] if len(tallies) == 1 else cls._make(map(np.concatenate, zip(*tallies, strict=True)))
 
 
+class Method(NamedTuple):
+    """How the stored rows are searched. By default, exactly."""
+
+    algorithm: str = "auto"
+    recall: float | None = None
+    reduction: str | None = None
+    reduced_width: int | None = None
+
+    def _options(self, width: int) -> Options:
+        recall = DEFAULT_RECALL if self.recall is None and self.reduction else self.recall
+        # A caller cannot know beforehand how many dimensions the points will have.
+        reduced_width = self.reduced_width
+        if isinstance(reduced_width, Integral):
+            reduced_width = min(reduced_width, width)
+        return Options(recall, reduction=self.reduction, reduced_width=reduced_width)
+
+    def check(self, metric: Metric) -> None:
+        self._options(1).settled(self.algorithm, metric, np.zeros((1, 1)))
+
+    def searcher(self, points: NDArray[Any], metric: Metric, layout: Any = None) -> Searcher:
+        return Searcher(points, metric, self.algorithm, self._options(points.shape[1]), layout)
+
+
 @dataclass(frozen=True, eq=False)
 class Neighbourhood:
     """The stored rows in one space. Rows here are places in the `Arrangement`."""
@@ -75,8 +101,10 @@ class Neighbourhood:
     outcomes: Outcomes
 
     @classmethod
-    def of(cls, space: Space, placed: Placed, outcomes: Outcomes) -> "Neighbourhood":
-        return cls(space, Searcher(placed.points, space.metric), placed.effects, outcomes)
+    def of(
+        cls, space: Space, placed: Placed, outcomes: Outcomes, method: Method, layout: Any = None
+    ) -> "Neighbourhood":
+        return cls(space, method.searcher(placed.points, space.metric, layout), placed.effects, outcomes)
 
     @cached_property
     def base_rate(self) -> NDArray[np.float64]:

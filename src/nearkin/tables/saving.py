@@ -12,7 +12,7 @@ from nearkin.tables.columns import BLANK, Text
 from nearkin.tables.encoding import CYCLES, Encoder, Feature
 from nearkin.tables.fitted import Fitted, HeldOut
 from nearkin.tables.fitting import Settings
-from nearkin.tables.neighbourhood import Tally
+from nearkin.tables.neighbourhood import Method, Tally
 from nearkin.tables.notices import Notice
 from nearkin.tables.schema import KINDS, Cells, Column, Schema
 from nearkin.tables.spaces import LearnedSpace, ScaledSpace, Space
@@ -54,6 +54,8 @@ def state_of(fitted: Fitted) -> dict[str, Any]:
             {**feature._asdict(), "knots": feature.knots.tolist()} for feature in space.encoder.features
         ],
         "space": own,
+        "method": fitted.method._asdict(),
+        "layout": None if fitted.method == Method() else fitted.neighbourhood.searcher.layout(),
         "n_neighbors": fitted.n_neighbors,
         "class_weight": packed(fitted.class_weight),
         "calibration": vars(calibration),
@@ -80,7 +82,7 @@ def fitted_from(state: dict[str, Any], classify: bool) -> Fitted:
     _require(bool(encoder.features) and not encoder.features[0].cycle, "features")
     class_weight = unpacked(state["class_weight"])
     Settings(classify, n_neighbors=state["n_neighbors"], class_weight=class_weight).check()
-    return Fitted(
+    fitted = Fitted(
         schema,
         cases,
         _space(state["space"], encoder),
@@ -92,7 +94,13 @@ def fitted_from(state: dict[str, Any], classify: bool) -> Fitted:
         {int(k): float(score) for k, score in unpacked(state["score_by_k"]).items()},
         [Notice(str(kind), column, str(message)) for kind, column, message in state["findings"]],
         None if state["target_name"] is None else str(state["target_name"]),
+        Method(**state["method"]),
+        state["layout"],
     )
+    fitted.method.check(fitted.space.metric)
+    if fitted.saved_layout is not None:
+        _require(len(fitted.neighbourhood.searcher) == len(cases), "index")  # restoring it checks the rest
+    return fitted
 
 
 def _require(holds: Any, what: str) -> None:
@@ -155,7 +163,7 @@ def _feature(saved: dict[str, Any], schema: Schema) -> Feature:
     knots = _finite(np.array(saved["knots"], np.float64), np.float64, (None,))
     feature = Feature(saved["column"], knots, _words(saved["levels"], "features"), saved["cycle"])
     _require(feature.is_category == (schema.kinds[feature.column] == "category"), "features")
-    _require((knots[1:] > knots[:-1]).all() and len(set(feature.levels)) == len(feature.levels), "features")
+    _require((knots[1:] > knots[:-1]).all(), "features")
     _require(not feature.cycle or (feature.cycle in CYCLES and not feature.is_category), "features")
     _require(feature.slots < 1 << 24, "features")  # a float32 must count them exactly
     return feature
