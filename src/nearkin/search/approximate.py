@@ -20,7 +20,7 @@ from nearkin.search.options import (
     unsupported,
 )
 from nearkin.search.planner import Plan, Segment
-from nearkin.search.promise import Promise
+from nearkin.search.promise import Promise, Terms
 from nearkin.search.reduction import Projected, Reduced
 from nearkin.search.spaces import Space
 from nearkin.search.streaming import Streamed
@@ -84,9 +84,8 @@ class ApproximateSegment:
         options = self._options
         assert options.recall is not None
         examiner = Examiner(self._streamed, options.sample_queries, options.seed)
-        return Promise(
-            structure, self._kind.effort_is_rows, examiner, self._exact, options.recall, self._may_yield
-        )
+        terms = Terms(options.recall, self._kind.effort_is_rows, self._may_yield, options.has_gaps)
+        return Promise(structure, examiner, self._exact, terms)
 
     def _new_structure(self, progress: Progress) -> Approximate:
         options, kind, space = self._options, self._kind, Space(self.rows, self._metric)

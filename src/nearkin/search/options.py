@@ -58,6 +58,7 @@ class Options:
     subvectors: int | None = None
     degree: int | None = None
     seed: int = 0
+    has_gaps: bool = False  # rows have been dropped, so queries may lie where no sample does
 
     def state(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -72,7 +73,7 @@ class Options:
         recall = DEFAULT_RECALL if self.recall is None and algorithm in KINDS else self.recall
         is_approximate = algorithm in KINDS or (algorithm == "auto" and recall is not None and recall < 1)
         for name, value in self.state().items():
-            if value is not None and name not in ("recall", "seed"):
+            if value is not None and name not in ("recall", "seed", "has_gaps"):
                 _check_use(name, algorithm, is_approximate)
         is_demanded = algorithm in KINDS or self.reduction or self.memory is not None
         if is_demanded and (reason := unsupported(metric, rows)):

@@ -2,7 +2,8 @@
 
 The effort is tuned for each k. Under a mask, all the rows are searched for more than k and the allowed ones
 are kept: they are among neighbours whose recall has been measured, whatever the mask. A query that this
-leaves short, or that is unlike the samples, is answered exactly. Nothing depends on earlier calls.
+leaves short, or that is far more remote than any sample, is answered exactly. No answer depends on earlier
+calls.
 """
 
 import math
@@ -21,6 +22,7 @@ from nearkin.search.tuning import CurvePoint, Examiner, Setting, remoteness
 
 _ROWS_PER_NEIGHBOUR = 4  # with fewer, exact search is the better way
 _DEEPEST_LOOK = 2048
+_CARE = 6  # times the effort, for a query that may lie where rows were removed
 _MOST_ROUTES = 256
 _VALUES_AT_ONCE = 1 << 22
 
@@ -40,20 +42,20 @@ def depth_for(k: int, share: float) -> int:
     return math.ceil(2 ** (math.ceil(2 * math.log2(wanted)) / 2))
 
 
-class Promise:
-    """A structure with its tuned efforts. If it `may_yield`, exact search is used where that is as fast."""
+class Terms(NamedTuple):
+    recall: float
+    effort_is_rows: bool  # so that it is at least k
+    may_yield: bool  # to exact search, wherever that is as fast
+    has_gaps: (
+        bool  # where rows were removed; a query in one is remote, and needs more effort than the samples
+    )
 
-    def __init__(
-        self,
-        structure: Approximate,
-        effort_is_rows: bool,
-        examiner: Examiner,
-        exact: ExactSegment,
-        target: float,
-        may_yield: bool,
-    ) -> None:
-        self._structure, self._effort_is_rows, self._examiner = structure, effort_is_rows, examiner
-        self._exact, self._target, self._may_yield = exact, target, may_yield
+
+class Promise:
+    """A structure with its tuned efforts."""
+
+    def __init__(self, structure: Approximate, examiner: Examiner, exact: ExactSegment, terms: Terms) -> None:
+        self._structure, self._examiner, self._exact, self._terms = structure, examiner, exact, terms
         self._height = len(exact.rows)
         self._settings: dict[int, Setting | None] = {}  # by k
         self._routes: dict[tuple[int, int, int], list[Look]] = {}
@@ -70,23 +72,23 @@ class Promise:
     def restore(self, state: Mapping[str, Any]) -> None:
         self._examiner.restore(state["samples"])
         for k, saved in state["settings"]:
-            effort, recall, far = saved or (1, 1, 0)
+            effort, *measured = saved or [1]
             if {type(k), type(effort)} != {int} or not 0 < effort <= max(k, self._structure.most_effort):
                 raise ValueError("its efforts are malformed")
-            self._settings[k] = Setting(effort, float(recall), float(far)) if saved else None
+            self._settings[k] = Setting(effort, *map(float, measured)) if saved else None
 
     def _least_effort(self, k: int) -> int:
-        return k if self._effort_is_rows else 1
+        return k if self._terms.effort_is_rows else 1
 
     def setting(self, k: int) -> Setting | None:
         """None if only exact search keeps the promise."""
         if k not in self._settings:
-            if self._target == 1 or k * _ROWS_PER_NEIGHBOUR > self._height:
+            if self._terms.recall == 1 or k * _ROWS_PER_NEIGHBOUR > self._height:
                 return None
             with self._lock.here:
                 if k not in self._settings:
                     least = self._least_effort(k)
-                    self._settings[k] = self._examiner.setting(self._structure, k, least, self._target)
+                    self._settings[k] = self._examiner.setting(self._structure, k, least, self._terms.recall)
         return self._settings[k]
 
     def curve(self, k: int) -> list[CurvePoint]:
@@ -100,7 +102,7 @@ class Promise:
         share, exactly = matches / self._height, self._examiner.exact_seconds(together)
         if self._exact.can_copy(matches):
             exactly *= share
-        elif not self._may_yield:
+        elif not self._terms.may_yield:
             exactly = math.inf
 
         def pays(depth: int) -> bool:
@@ -128,28 +130,39 @@ class Promise:
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None, effort: int | None) -> Nearest:
         """With an `effort`, nothing is promised but k rows, and a mask is applied inside the structure."""
         allowed, start, stop, _ = scope
-        is_routed = effort is None or allowed is not None
-        looks = self._looks(k, len(queries), allowed) if is_routed else []
-        if (is_routed and not looks) or start is not None or stop is not None:
+        if start is not None or stop is not None:
             return self._exact.nearest(queries, k, scope, n_jobs)
-        if effort is not None:
-            effort, far = min(effort, self._structure.most_effort), math.inf
-            found = self._structure.nearest(queries, k, scope, n_jobs, effort)
-        else:
-            effort, _, far = self._settings[looks[0].depth]  # type: ignore[misc]
-            if allowed is None:
-                found = self._structure.nearest(queries, k, scope, n_jobs, effort)
-            else:
-                found = self._sifted(queries, k, scope, n_jobs, *looks)
-        by_length = self._examiner.by_length
-        if len(queries) == 1 and not by_length and found.distances.item(-1) < far:
-            return found
-        # A short answer ends at an infinite distance, so it is redone too.
-        again = np.flatnonzero(~(remoteness(found.distances[:, -1], queries, by_length) < far))
-        if len(again):
-            found.distances[again], found.rows[again] = self._exact.nearest(
-                queries[again], k, scope.of_queries(again), n_jobs
+        if effort is not None and (allowed is None or self._looks(k, len(queries), allowed)):
+            found = self._structure.nearest(
+                queries, k, scope, n_jobs, min(effort, self._structure.most_effort)
             )
+            return self._redone(found, math.inf, queries, scope, n_jobs)
+        if not (looks := self._looks(k, len(queries), allowed)):
+            return self._exact.nearest(queries, k, scope, n_jobs)
+        setting: Any = self._settings[looks[0].depth]
+        if allowed is None:
+            found = self._structure.nearest(queries, k, scope, n_jobs, setting.effort)
+        else:
+            found = self._sifted(queries, k, scope, n_jobs, *looks)
+        if self._terms.has_gaps:
+            more = min(_CARE * setting.effort, self._structure.most_effort)
+            self._redone(found, setting.rare, queries, scope, n_jobs, more)
+        return self._redone(found, setting.far, queries, scope, n_jobs)
+
+    def _redone(
+        self, found: Nearest, limit: float, queries: Any, scope: Scope, n_jobs: int | None, effort: int = 0
+    ) -> Nearest:
+        """Search again, with an effort or else exactly, for the queries whose remoteness reaches a limit."""
+        by_length = self._examiner.by_length
+        if len(queries) == 1 and not by_length and found.distances.item(-1) < limit:
+            return found
+        edges = remoteness(found.distances[:, -1], queries, by_length)
+        # A short answer ends at an infinite distance. Only exact search is sure to fill it.
+        is_due = (limit <= edges) & (edges < np.inf) if effort else ~(edges < limit)
+        if len(again := is_due.nonzero()[0]):
+            request = queries[again], found.rows.shape[1], scope.of_queries(again), n_jobs
+            better = self._structure.nearest(*request, effort) if effort else self._exact.nearest(*request)
+            found.distances[again], found.rows[again] = better
         return found
 
     def _sifted(
@@ -159,7 +172,7 @@ class Promise:
         if (setting := self.setting(look.depth)) is None:
             return no_rows(count, k)
         distances, rows = found = Nearest(np.empty((count, k)), np.empty((count, k), np.int64))
-        step, allowed = max(1, _VALUES_AT_ONCE // look.depth), read_only(scope.allowed)  # type: ignore[arg-type]
+        step, allowed = max(1, _VALUES_AT_ONCE // look.depth), read_only(np.asarray(scope.allowed))
         for first in range(0, count, step):
             some = slice(first, first + step)
             unmasked = EVERY_ROW if scope.excluded is None else Scope(excluded=scope.excluded[some])

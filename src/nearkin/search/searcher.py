@@ -181,13 +181,17 @@ class Searcher:
     def _is_sparse(self) -> bool:
         return any(is_sparse(segment.rows) for segment in self._segments)
 
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        return np.result_type(*(segment.rows.dtype for segment in self._segments))
+
     def take(self, row_numbers: Any) -> Any:
         """A copy of some of the stored rows."""
         if len(self._segments) == 1 or self._is_sparse:
             return self.rows[row_numbers]
         wanted = np.asarray(row_numbers, dtype=np.int64)
         homes = np.searchsorted(self._starts[1:-1], wanted, side="right")
-        taken = np.empty((len(wanted), self.width), np.result_type(*(part.rows for part in self._segments)))
+        taken = np.empty((len(wanted), self.width), self._dtype)
         for home, segment in enumerate(self._segments):
             taken[homes == home] = segment.rows[wanted[homes == home] - self._starts[home]]
         return taken
@@ -220,14 +224,20 @@ class Searcher:
 
         Leading segments that this does not change are shared.
         """
-        dtype, shared = np.result_type(*(part.rows.dtype for part in self._segments)), []
+        options = self.options
+        if options.recall is not None and len(kept) < len(self) and not options.has_gaps:
+            marked = self.sharing(self)
+            marked.options = replace(options, has_gaps=True)
+            return marked._rebuilt([], kept)
+        shared = []
         for part, stop in zip(self._segments, self._starts[1:], strict=True):
-            if not 0 < stop <= len(kept) or kept[stop - 1] != stop - 1 or part.rows.dtype != dtype:
+            if not 0 < stop <= len(kept) or kept[stop - 1] != stop - 1 or part.rows.dtype != self._dtype:
                 break
             shared.append(part)
-        if len(shared) == len(self._segments):
-            return self
-        rest = kept[self._starts[len(shared)] :]
+        return self if len(shared) == len(self._segments) else self._rebuilt(shared, kept)
+
+    def _rebuilt(self, shared: list[Part], kept: NDArray[np.int64]) -> "Searcher":
+        rest, dtype = kept[self._starts[len(shared)] :], self._dtype
         if self._is_sparse:
             return self._with(shared, self.take(rest))
         runs, on_disk = map(self.take, runs_of(rest, self.width)), self._is_frugal(len(kept), dtype)

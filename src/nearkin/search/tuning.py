@@ -19,17 +19,19 @@ _STANDARD_ERRORS = 3.0  # ... unless the sample flatters by this much
 _DEPTH = 128  # one exact search serves every k up to this
 _SCOUTS = 128  # queries that find roughly the right effort, for the rest to confirm
 _FINENESS = 1.06
+_RARE = 0.97  # as a quantile
 _FAR = 0.5  # past the farthest sample, as a share of its lead over the median one
 _NEVER_TOO_SLOW_SECONDS = 1e-3
-_LARGEST = 1e308  # a file holds no infinity
+_LARGEST = 1e307  # infinite distances are taken as this, so that they can be subtracted
 
 
 class Setting(NamedTuple):
-    """An effort, the recall measured with it, and the `remoteness` that is beyond the samples'."""
+    """An effort for some k, and what the samples showed with it."""
 
     effort: int
     recall: float
-    far: float
+    rare: float  # the `remoteness` that few samples reach
+    far: float  # and one that is well beyond them all
 
 
 class CurvePoint(NamedTuple):
@@ -160,9 +162,9 @@ class Examiner:
         if effort is None:
             return None
         edges = remoteness(exam.edges, exam.queries, self.by_length)
-        with np.errstate(all="ignore"):
-            far = float(np.nan_to_num(edges.max() + _FAR * (edges.max() - np.median(edges))))
-        return Setting(effort, float(recalls(effort).mean()), min(math.nextafter(far, math.inf), _LARGEST))
+        middle, rare, last = np.quantile(edges.clip(-_LARGEST, _LARGEST), [0.5, _RARE, 1])
+        limits = np.nextafter([rare, last + _FAR * (last - middle)], np.inf)
+        return Setting(effort, float(recalls(effort).mean()), *limits.tolist())
 
     def curve(self, structure: Approximate, k: int, least: int, chosen: int) -> list[CurvePoint]:
         """Efforts on both sides of the chosen one, up to where nearly nothing is missed."""
