@@ -1,0 +1,1 @@
+"""Serving a saved file over HTTP. It needs the `serve` extra."""
