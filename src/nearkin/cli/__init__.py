@@ -25,6 +25,8 @@ COMMANDS = [
     "remove",
     "refit",
     "info",
+    "serve",
+    "sagemaker",
 ]
 USER_MISTAKE = 2
 INTERRUPTED = 130

@@ -1,0 +1,1 @@
+"""A stand-in for Amazon SageMaker's built-in k-NN algorithm. It needs the `serve` extra."""
