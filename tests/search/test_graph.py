@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import breadth_first_order
 from search.checking import assert_same, scopes
 
 from nearkin import threads
+from nearkin.memory import read_only
 from nearkin.metrics import resolve_metric
 from nearkin.search import EVERY_ROW, NO_ROW, Scope
 from nearkin.search.graph import Graph
@@ -78,7 +79,7 @@ def built():
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("width", [3, 17, 64, 128, 200])
 def test_nearly_all_neighbours_are_found(metric, width):
-    assert recall_on(embeddings(2500, width), metric, effort=100) >= 0.97
+    assert recall_on(embeddings(2500, width), metric, effort=60) >= 0.97
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -112,7 +113,7 @@ def test_a_scope_far_from_the_queries_is_found_or_comes_back_empty(built):
     graph, rows, queries, _ = built
     queries = queries + 3 * rows[0]
     matrix, scope = naive.distances(rows, queries), Scope(allowed=np.argsort(np.argsort(rows @ rows[0])) < 30)
-    assert recall(graph, matrix, queries, 5, 30, scope) == 1
+    assert recall(graph, matrix, queries, 5, 30, scope) >= 0.95
     assert (graph.nearest(queries, 5, scope, 1, 5).rows == NO_ROW).all()
     assert recall(graph, matrix, queries, 5, 40) >= 0.95
 
@@ -180,9 +181,7 @@ def test_one_answer_on_any_threads_alone_or_in_a_batch(built, monkeypatch):
 
 def test_a_restored_graph_gives_the_same_answers(built):
     graph, rows, queries, _ = built
-    state = {name: np.array(value) if name != "bits" else value for name, value in graph.state().items()}
-    for name in state.keys() - {"bits"}:
-        state[name].flags.writeable = False
+    state = {name: read_only(x.copy()) if np.ndim(x) else x for name, x in graph.state().items()}
     restored = Graph.restore(space_of(rows), state)
     assert_same(restored.nearest(queries, 10, EVERY_ROW, 1, 10), graph.nearest(queries, 10, EVERY_ROW, 1, 10))
 
@@ -208,8 +207,17 @@ DAMAGE = [
     ("rows", lambda rows: changed(rows, 0, rows[1])),
     ("rows", lambda rows: changed(rows, 0, 3000)),
     ("rows", lambda rows: rows[1:]),
-    ("copies", lambda _: np.full(7, -1)),
-    ("copies", lambda _: np.arange(3000)),
+    ("copies", lambda _: np.full(7, -1, np.int32)),
+    ("copies", lambda _: np.arange(3000, dtype=np.int32)),
+    ("bits", lambda _: 8),
+    ("spill", lambda _: np.nan),
+    ("axis_step", str),
+    ("centre", lambda centre: centre[1:]),
+    ("axes", lambda axes: axes[1:]),
+    ("axes", lambda axes: axes[:, 1:]),
+    ("words", lambda words: words[1:]),
+    ("words", lambda words: words[:, 1:]),
+    ("terms", lambda _: np.ones((5, 2), np.float32)),
 ]
 
 

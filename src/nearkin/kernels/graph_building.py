@@ -8,21 +8,15 @@ import numpy as np
 from nearkin.kernels.cell_building import find_centre
 from nearkin.kernels.codings import Coding
 from nearkin.kernels.compiling import kernel, step
-from nearkin.kernels.graph_walking import (
-    KEYS,
-    Trail,
-    clear_marks,
-    enqueue,
-    insert,
-    key_of,
-    node_of,
-    total_of,
-)
-from nearkin.kernels.node_codes import Codes, fetch_node, probe_node, total_to
+from nearkin.kernels.graph_walking import Trail, clear_marks, enqueue
+from nearkin.kernels.node_codes import Codes, fetch_nodes, probe_node, totals_to
 from nearkin.kernels.ordering import LANES, first_lanes, lowest_of_both
 from nearkin.kernels.target import GUESTS, PANEL
 from nearkin.kernels.vector import (
+    bit_count,
     by_reference,
+    compress,
+    lane_min,
     lane_numbers,
     load,
     local_array,
@@ -33,6 +27,7 @@ from nearkin.kernels.vector import (
     prefetch,
     reinterpret,
     row_of,
+    select,
     splat,
     spread,
     store,
@@ -40,7 +35,9 @@ from nearkin.kernels.vector import (
 
 _PLACE_BITS = 11
 MOST_GROUP_ROWS = 1 << _PLACE_BITS
-MOST_CANDIDATES = 512
+MOST_CANDIDATES = MOST_GROUP_ROWS
+_ROOM = MOST_CANDIDATES + LANES
+_INFINITY, _NONE = np.float32(np.inf), np.uint32(2**32 - 1)
 _BINS = 64
 _BIN_TILE, _TILE, _TERMS = _BINS * GUESTS, PANEL * GUESTS, 2 * GUESTS
 _FARTHEST = np.finfo(np.float32).max
@@ -128,42 +125,60 @@ def invert(table: Any, skips_own: bool, edges: Any, places: Any) -> None:
 
 
 @step
-def _rank(codes: Codes, trail: Trail, node: int, queued: int) -> int:
-    """Put the nearest queued nodes but the first in the beam, and return its end."""
-    end = KEYS
-    probe_node(codes, node, trail.probe)
-    for turn in range(1, min(queued, LANES)):
-        fetch_node(codes, trail.queue[turn])
-    for turn in range(1, queued):
-        if turn + LANES <= queued:
-            fetch_node(codes, trail.queue[turn + LANES - 1])
-        other = trail.queue[turn]
-        insert(trail.beam, end, key_of(total_to(codes, trail.probe, other), other))
-        end = min(end + 1, KEYS + MOST_CANDIDATES)
-    return end
+def _nearest_clear(totals: Any, gaps: Any, count: int, factor: float) -> int:
+    """The place of the lowest total that is below `factor` times its gap, or -1."""
+    lowest = splat(_NONE, LANES)
+    for first in range(0, count, LANES):
+        total = load(totals, first, LANES)
+        lanes = (total < load(gaps, first, LANES) * factor) & first_lanes(count - first)
+        lowest = select(
+            lanes,
+            minimum(
+                reinterpret(total, np.uint32) >> _PLACE_BITS << _PLACE_BITS | (lane_numbers(LANES) + first),
+                lowest,
+            ),
+            lowest,
+        )
+    key = lane_min(lowest)
+    return -1 if key == _NONE else np.int64(key) & (MOST_GROUP_ROWS - 1)
 
 
 @step
-def _choose(codes: Codes, trail: Trail, end: int, leeway: float, links: Any) -> int:
-    """Link to each candidate that no link is nearer to; then, while there is room, with some leeway."""
-    beam, gaps, count = trail.beam, local_array(MOST_CANDIDATES, np.float32), 0
-    for at in range(end - KEYS):
-        gaps[at] = np.inf  # the total from the candidate to its nearest link
-    for factor in 1.0, leeway:
-        at = KEYS
-        while at < end and count < len(links):
-            if gaps[at - KEYS] * factor > total_of(beam[at]):
-                links[count], gaps[at - KEYS], count = node_of(beam[at]), 0, count + 1
-                probe_node(codes, node_of(beam[at]), trail.probe)
-                kept = at + 1
-                for later in range(np.uint64(at + 1), np.uint64(end)):
-                    key = beam[later]
-                    gap = min(gaps[later - np.uint64(KEYS)], total_to(codes, trail.probe, node_of(key)))
-                    beam[np.uint64(kept)], gaps[np.uint64(kept - KEYS)] = key, gap
-                    kept += gap * leeway > total_of(key)
-                end = kept
-            at += 1
-    return count
+def _choose(codes: Codes, trail: Trail, queued: int, leeway: float, links: Any) -> int:
+    """Of the queued nodes, link the first to each other that no link is nearer to, nearest first.
+
+    Then, while there is room, take those that a link is nearer to by less than the leeway.
+    """
+    nodes, totals, gaps = (
+        local_array(_ROOM, np.int32),
+        local_array(_ROOM, np.float32),
+        local_array(_ROOM, np.float32),
+    )
+    count, linked = min(queued - 1, MOST_CANDIDATES), 0
+    probe_node(codes, trail.queue[0], trail.probe)
+    for first in range(0, count, LANES):
+        some = part(trail.queue, 1 + first, min(count - first, LANES))
+        store(nodes, first, load(trail.queue, 1 + first, LANES))
+        store(totals, first, totals_to(codes, trail.probe, some))
+        store(gaps, first, splat(_INFINITY, LANES))  # from each candidate to its nearest link
+    for factor in np.float32(1), leeway:
+        while linked < len(links):
+            best = _nearest_clear(totals, gaps, count, factor)
+            if best < 0:
+                break
+            links[linked], gaps[best], linked, kept = nodes[best], 0, linked + 1, 0
+            probe_node(codes, nodes[best], trail.probe)
+            for first in range(0, count, LANES):
+                some = part(nodes, first, min(count - first, LANES))
+                gap = minimum(totals_to(codes, trail.probe, some), load(gaps, first, LANES))
+                total = load(totals, first, LANES)
+                lanes = (total < gap * leeway) & first_lanes(len(some))
+                store(nodes, kept, compress(load(nodes, first, LANES), lanes))
+                store(totals, kept, compress(total, lanes))
+                store(gaps, kept, compress(gap, lanes))
+                kept += bit_count(lanes)
+            count = kept
+    return linked
 
 
 @kernel
@@ -174,13 +189,12 @@ def prune(
     codes, trail = by_reference(all_codes), by_reference(scratch)
     table, edges, listed = offers
     for node in range(first, stop):
-        queued, own = enqueue(trail, 0, node), row_of(links, node)
-        for other in row_of(table, node):
-            queued = enqueue(trail, queued, other)
-        for at in range(edges[node], edges[node + 1]):
-            queued = enqueue(trail, queued, listed[at])
+        trail.queue[0], own = node, row_of(links, node)
+        queued = enqueue(trail, enqueue(trail, 0, part(trail.queue, 0, 1)), row_of(table, node))
+        queued = enqueue(trail, queued, part(listed, edges[node], edges[node + 1] - edges[node]))
         clear_marks(trail, queued)
-        for place in range(_choose(codes, trail, _rank(codes, trail, node, queued), leeway, own), len(own)):
+        fetch_nodes(codes, part(trail.queue, 0, min(queued, MOST_CANDIDATES)))
+        for place in range(_choose(codes, trail, queued, np.float32(leeway), own), len(own)):
             own[place] = node
 
 

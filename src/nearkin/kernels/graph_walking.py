@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from nearkin.kernels.compiling import kernel, routine, step
 from nearkin.kernels.job import SCREENED, Job
-from nearkin.kernels.node_codes import Codes, Probe, doubt_of, fetch_node, probe_point, total_to
-from nearkin.kernels.ordering import LANES
+from nearkin.kernels.node_codes import Codes, Probe, doubt_of, fetch_nodes, probe_point, totals_to
+from nearkin.kernels.ordering import LANES, first_lanes
 from nearkin.kernels.shortlist import begin, finish, first_admitted_copy, offer
 from nearkin.kernels.vector import (
     by_reference,
@@ -18,7 +18,8 @@ from nearkin.kernels.vector import (
     lowest_bit,
     maximum,
     minimum,
-    prefetch,
+    part,
+    prefetch_far,
     reinterpret,
     row_of,
     store,
@@ -31,8 +32,7 @@ _EXPANDED, _BARRED = np.uint64(1), np.uint64(2)
 _NODE_SHIFT, _TOTAL_SHIFT = np.uint64(2), np.uint64(33)
 _NO_KEY = np.uint64(2**64 - 1)
 _IN_SCOPE, _OUT_OF_SCOPE, _SHUNNED = range(3)
-_RUN = 64
-_WORDS_IN_FLIGHT = 48 * LANES
+_SOON = 3  # a key that lands within so many places of the next to be expanded has its links fetched
 
 
 class Layers(NamedTuple):
@@ -48,8 +48,8 @@ class Trail(NamedTuple):
 
     point: NDArray[np.float32]
     probe: Probe
-    marks: NDArray[np.uint32]  # a bit per node, all clear between walks
-    queue: NDArray[np.int32]  # the marked nodes, and a spare place
+    marks: NDArray[np.uint64]  # a bit per node, all clear between walks
+    queue: NDArray[np.int32]  # the marked nodes, and a spare vector
     beam: NDArray[np.uint64]
 
 
@@ -80,18 +80,22 @@ def insert(beam: Any, end: int, key: Any) -> int:
 
 
 @step
-def enqueue(trail: Trail, queued: int, node: int) -> int:
-    """Queue a node unless it is marked. Returns the queue's length."""
-    word, bit = np.uint64(node >> 5), node & 31
-    marks = np.int64(trail.marks[word])
-    trail.marks[word], trail.queue[np.uint64(queued)] = marks | 1 << bit, node
-    return queued + (~marks >> bit & 1)
+def enqueue(trail: Trail, queued: int, nodes: Any) -> int:
+    """Queue and mark the nodes that are not marked. Returns the queue's length."""
+    marks, queue, length = trail.marks, trail.queue, np.uint64(queued)
+    for node in nodes:
+        word, bit = np.uint64(np.uint32(node) >> 6), np.uint64(1) << np.uint64(node & 63)
+        marked = marks[word]
+        marks[word], queue[length] = marked | bit, node
+        length += np.uint64(marked & bit == 0)
+    return np.int64(length)
 
 
 @step
 def clear_marks(trail: Trail, queued: int) -> None:
-    for turn in range(np.uint64(queued)):
-        trail.marks[np.uint64(trail.queue[turn] >> 5)] = 0
+    marks = trail.marks
+    for node in part(trail.queue, 0, queued):
+        marks[np.uint64(np.uint32(node) >> 6)] = 0
 
 
 @step
@@ -104,6 +108,22 @@ def _next_unexpanded(beam: Any, at: int, end: int) -> int:
     return at
 
 
+@step
+def _expand(links: Any, node: int, codes: Codes, trail: Trail, queued: int) -> int:
+    """Queue a node's links, and ask for their codes. Returns the queue's length."""
+    stop = enqueue(
+        trail, queued, part(links, 0, LANES if len(links) > LANES and links[LANES] == node else len(links))
+    )
+    fetch_nodes(codes, part(trail.queue, queued, stop - queued))
+    return stop
+
+
+@step
+def _fetch_links(links: Any, row: int) -> None:
+    prefetch_far(links, row * links.shape[1])
+    prefetch_far(links, (row + 1) * links.shape[1] - 1)
+
+
 def _walker(standing_of: Any) -> Any:
     @routine
     def walk(layers: Layers, codes: Codes, trail: Trail, effort: int, job: Any) -> Any:
@@ -111,61 +131,62 @@ def _walker(standing_of: Any) -> Any:
 
         Returns the beam's end and how many nodes were tried. A beam that overflows is emptied.
         """
-        beam, queue, degree = trail.beam, trail.queue, layers.links.shape[1]
-        keys, ahead = local_array(_RUN, np.uint64), 2 + _WORDS_IN_FLIGHT // (codes.words.shape[1] + LANES)
-        queued = fetched = scored = admitted = first_link = 0
+        beam, links, totals = trail.beam, layers.links, local_array(LANES, np.float32)
+        queued = scored = admitted = first_link = 0
         end, limit = KEYS, _NO_KEY
         for node in range(layers.sizes[0]):
-            queued = enqueue(trail, queued, node)
+            trail.queue[queued] = node
+            queued = enqueue(trail, queued, part(trail.queue, queued, 1))
         for layer in range(len(layers.sizes)):
-            # In the last layer a node is expanded before all that is queued is scored, to keep memory busy.
             is_last = layer == len(layers.sizes) - 1
-            reach = KEYS if layer == 0 else len(beam) if is_last else KEYS + 1 + (effort >> 4)
-            lag, cursor = ahead // 2 if is_last else 0, KEYS
+            reach = KEYS if layer == 0 else len(beam) if is_last else KEYS + 1 + (effort >> 6)
+            cursor = KEYS
             for at in range(KEYS, end, KEYS):
                 store(beam, at, load(beam, at, KEYS) & ~_EXPANDED)
             while True:
-                while queued - scored <= lag:
-                    cursor = _next_unexpanded(beam, cursor, end)
-                    if cursor >= min(end, reach):
-                        cursor = min(cursor, end)
-                        break
-                    beam[np.uint64(cursor)] |= _EXPANDED
+                # In the last layer, one node's links are scored while the next one's come from memory.
+                ready = queued
+                cursor = min(_next_unexpanded(beam, cursor, end), end)
+                while cursor < min(end, reach):
                     node = node_of(beam[np.uint64(cursor)])
-                    for link in row_of(layers.links, first_link + node):
-                        if link == node:
-                            break
-                        queued = enqueue(trail, queued, link)
+                    beam[np.uint64(cursor)] |= _EXPANDED
+                    cursor = min(_next_unexpanded(beam, cursor + 1, end), end)
+                    if cursor < end and is_last:
+                        _fetch_links(links, first_link + node_of(beam[np.uint64(cursor)]))
+                    queued = _expand(row_of(links, first_link + node), node, codes, trail, queued)
+                    if queued - ready >= LANES or not is_last:
+                        break
                 if scored == queued:
                     break
-                stop, found = min(queued - lag if queued - scored > lag else queued, scored + _RUN), 0
-                for turn in range(scored, stop):
-                    while fetched < min(queued, turn + ahead):
-                        fetch_node(codes, queue[np.uint64(fetched)])
-                        fetched += 1
-                    node = queue[np.uint64(turn)]
-                    keys[np.uint64(found)] = key = key_of(total_to(codes, trail.probe, node), node)
-                    found += key < limit
-                scored = stop
-                for entry in range(np.uint64(found)):
-                    key = keys[entry]
-                    standing = standing_of(layers, job, node_of(key)) if key < limit else _SHUNNED
-                    if standing == _SHUNNED:
-                        continue
-                    if end + KEYS >= len(beam):
-                        clear_marks(trail, queued)
-                        return KEYS, queued
-                    for link in range(0, degree if is_last else 0, LANES):
-                        prefetch(layers.links, (first_link + node_of(key)) * degree + link)
-                    barred = standing == _OUT_OF_SCOPE
-                    cursor = min(cursor, insert(beam, end, key | _BARRED if barred else key))
-                    end, admitted = end + 1, admitted + (not barred)
-                    if admitted > effort:
-                        end, admitted = end - 1, effort
-                    if admitted == effort:
-                        while beam[np.uint64(end - 1)] & _BARRED:
-                            end -= 1
-                        limit = beam[np.uint64(end - 1)]
+                if not is_last:
+                    ready = queued
+                soon = beam[np.uint64(min(cursor + _SOON, end - 1))] if cursor < end else _NO_KEY
+                while scored < ready:
+                    nodes = part(trail.queue, scored, min(ready - scored, LANES))
+                    some = totals_to(codes, trail.probe, nodes)
+                    store(totals, 0, some)
+                    lanes = (reinterpret(some, np.uint32) <= limit >> _TOTAL_SHIFT) & first_lanes(len(nodes))
+                    scored += len(nodes)
+                    while lanes:
+                        lane = np.uint64(lowest_bit(lanes))
+                        lanes &= lanes - np.uint64(1)
+                        key = key_of(totals[lane], nodes[lane])
+                        _fetch_links(links, first_link + node_of(key) if (key < soon) & is_last else 0)
+                        standing = standing_of(layers, job, node_of(key)) if key < limit else _SHUNNED
+                        if standing == _SHUNNED:
+                            continue
+                        if end + KEYS >= len(beam):
+                            clear_marks(trail, queued)
+                            return KEYS, queued
+                        barred = standing == _OUT_OF_SCOPE
+                        cursor = min(cursor, insert(beam, end, key | _BARRED if barred else key))
+                        end, admitted = end + 1, admitted + (not barred)
+                        if admitted > effort:
+                            end, admitted = end - 1, effort
+                        if admitted == effort:
+                            while beam[np.uint64(end - 1)] & _BARRED:
+                                end -= 1
+                            limit = beam[np.uint64(end - 1)]
             first_link += layers.sizes[layer] if layer else 0
         clear_marks(trail, queued)
         return end, queued
@@ -210,7 +231,7 @@ def search(all_layers: Layers, all_codes: Codes, whole_job: Job, scratch: Trail,
     rows = local_array(LANES, np.int32)
     lowers, uppers = local_array(LANES, np.float32), local_array(LANES, np.float32)
     # The more effort is spent on the walk, the less a finalist is ruled out on its code's word.
-    caution = 0.4 + 0.2 * math.log2(effort / job.lists.k)
+    caution = 1 + 0.2 * math.log2(effort / job.lists.k)
     for query in range(len(job.asked.queries)):
         begin(job, 0, query, trail.point)
         probe_point(codes, trail.point, trail.probe)

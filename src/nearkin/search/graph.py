@@ -11,96 +11,41 @@ from numpy.typing import NDArray
 from nearkin.kernels.compiling import bound
 from nearkin.kernels.graph_walking import Layers, Trail, search
 from nearkin.kernels.job import Job
-from nearkin.kernels.node_codes import BYTES, FLOATS, NIBBLES
+from nearkin.kernels.node_codes import BYTES, FLOATS
 from nearkin.kernels.ordering import LANES
-from nearkin.memory import aligned
 from nearkin.search.contract import Nearest, Scope
 from nearkin.search.copies import distinct_rows
-from nearkin.search.linking import link
+from nearkin.search.graph_checks import checked_codes, checked_copies, checked_layers
+from nearkin.search.linking import MOST_DEGREE, InsideOut, link
 from nearkin.search.nodes import Nodes
 from nearkin.search.screened import Screened
+from nearkin.search.shrinking import TRIAL_NODES, Trial
 from nearkin.search.spaces import Space
 
 DEGREE = 32
-MOST_DEGREE = 256
 _MOST_EFFORT = 4096
-_MOST_LAYERS = 32
 _BARRED_PER_ADMITTED = 128  # a walk that meets more gives up, since an exact scan of its scope is quicker
 _KEPT_EFFORTS = 16
-_TRIAL_ROWS, _TRIAL_NODES, _TRIAL_BEST = 256, 32, 10
 
 
-def _agreement(nodes: Nodes, layers: Layers) -> NDArray[np.float64]:
-    """For some rows, the share of the nodes that a walk ranks best which are truly the best of its beam."""
-    picks = nodes.rows[:: -(-len(nodes.rows) // _TRIAL_ROWS)]
-    shares = np.empty(len(picks))
-    for turn, found in enumerate(nodes.nearest(layers, picks, _TRIAL_NODES, _TRIAL_NODES)):
-        points = nodes.points(np.append(picks[turn], nodes.rows[found]))
-        totals = np.square(points[1:] - points[0]).sum(axis=1)
-        shares[turn] = np.mean(totals[:_TRIAL_BEST] <= np.sort(totals)[_TRIAL_BEST - 1])
-    return shares
-
-
-def _is_fine_enough(nodes: Nodes, layers: Layers) -> bool:
-    shares = _agreement(nodes, layers)
-    return bool(shares.mean() >= 0.88 and np.mean(shares <= 0.5) <= 0.01)
-
-
-def _built(space: Space, rows: NDArray[np.int32], degree: int) -> tuple[Nodes, Layers]:
-    """The graph with the smallest codes that can tell near rows apart."""
-    if space.width > LANES and len(rows) > _TRIAL_NODES:
-        nodes = Nodes(space, rows.copy(), BYTES)
-        layers = link(nodes, degree)
-        smaller = Nodes(space, nodes.rows, NIBBLES)
-        # Under the inner product queries lie far from every row, where coarse codes mislead.
-        may_shrink = space.kind != "inner" and smaller.codes.words.size < nodes.codes.words.size
-        if may_shrink and _is_fine_enough(smaller.code(0, len(rows)), layers):
-            return smaller, layers
-        if _is_fine_enough(nodes, layers):
-            return nodes, layers
-    nodes = Nodes(space, rows, FLOATS)
-    return nodes, link(nodes, degree)
-
-
-def _integers(state: Mapping[str, Any], name: str, dimensions: int, low: int, stop: int) -> NDArray[Any]:
-    array = state[name]
-    if not isinstance(array, np.ndarray) or array.dtype.kind != "i" or array.ndim != dimensions:
-        raise ValueError(f"the graph's {name} have the wrong type or shape")
-    if array.size and not low <= array.min() <= array.max() < stop:
-        raise ValueError(f"the graph's {name} are out of range")
-    return array
-
-
-def _check_copies(space: Space, rows: NDArray[np.int32], next_copy: NDArray[np.int32]) -> None:
-    """Every row must be a node, or follow one equal row."""
-    height, earlier = len(space.rows), np.flatnonzero(next_copy >= 0)
-    later, is_held = next_copy[earlier], np.zeros(height, np.bool_)
-    is_held[rows] = is_held[later] = True
-    if len(next_copy) not in (0, height) or len(rows) + len(later) != height or not is_held.all():
-        raise ValueError("the graph does not hold each row once")
-    for some in np.array_split(earlier, 1 + len(earlier) * space.width // 2**20):
-        if (next_copy[some] <= some).any() or (space.rows[some] != space.rows[next_copy[some]]).any():
-            raise ValueError("the graph takes different rows for copies")
-
-
-def _checked_layers(state: Mapping[str, Any], height: int) -> Layers:
-    rows = _integers(state, "rows", 1, 0, height).astype(np.int32)
-    sizes = _integers(state, "sizes", 1, min(1, len(rows)), len(rows) + 1).astype(np.int64)
-    saved = _integers(state, "links", 2, 0, len(rows))
-    if not (
-        0 < len(sizes) <= _MOST_LAYERS
-        and sizes[-1] == len(rows)
-        and (np.diff(sizes) > 0).all()
-        and len(saved) == sizes[1:].sum()
-        and 0 < saved.shape[1] <= MOST_DEGREE
-    ):
-        raise ValueError("the graph's layers do not fit together")
-    links = aligned(saved.shape, np.int32)
-    links[:] = saved
-    for size, stop in zip(sizes[1:-1], np.cumsum(sizes[1:-1]), strict=True):
-        if links[stop - size : stop].max() >= size:
-            raise ValueError("the graph's links leave their layer")
-    return Layers(sizes, links, rows)
+def _built(
+    space: Space, rows: NDArray[np.int32], seed: int, degree: int, progress: Callable[[float], None]
+) -> tuple[Nodes, Layers]:
+    """Link on bytes or, if those prove too coarse, again on floats. Walk on the smallest codes that will do."""
+    random, linked = np.random.default_rng(seed), InsideOut(space) if space.kind == "inner" else space
+    if space.width > LANES and len(rows) > TRIAL_NODES:
+        nodes = Nodes.in_columns(linked, random.permutation(rows), BYTES)
+        layers = link(nodes, degree, progress)
+        if (trial := Trial(nodes, layers)).is_passed():
+            if linked is not space:
+                nodes = Nodes.in_columns(space, nodes.rows, BYTES).code()
+                trial = Trial(nodes, layers)
+            if axes := trial.fewest_axes(random):
+                return Nodes.along(space, nodes.rows, axes).code(), layers
+            return nodes if trial.is_passed() else Nodes.in_columns(space, nodes.rows, FLOATS).code(), layers
+    nodes = Nodes.in_columns(linked, random.permutation(rows), FLOATS)
+    layers = link(nodes, degree, progress)
+    return nodes if linked is space else Nodes.in_columns(space, nodes.rows, FLOATS).code(), layers
 
 
 def _walk_seconds(nodes: Nodes, degree: int, k: int, effort: int) -> float:
@@ -133,11 +78,17 @@ class _Walk(Screened):
 class Graph:
     """An `Approximate` structure whose effort is the width of its beam, counted in rows that are in scope."""
 
-    def __init__(self, space: Space, seed: int = 0, degree: int = DEGREE) -> None:
+    def __init__(
+        self,
+        space: Space,
+        seed: int = 0,
+        degree: int = DEGREE,
+        progress: Callable[[float], None] | None = None,
+    ) -> None:
         if not 2 <= operator.index(degree) <= MOST_DEGREE:
             raise ValueError(f"degree must be between 2 and {MOST_DEGREE}, not {degree}")
         rows, next_copy = distinct_rows(space.rows)
-        self._settle(*_built(space, np.random.default_rng(seed).permutation(rows), degree), next_copy)
+        self._settle(*_built(space, rows, seed, degree, progress or (lambda _: None)), next_copy)
 
     def _settle(self, nodes: Nodes, layers: Layers, next_copy: NDArray[np.int32]) -> None:
         self._nodes, self._layers, self._next_copy = nodes, layers, next_copy
@@ -147,19 +98,13 @@ class Graph:
 
     @classmethod
     def restore(cls, space: Space, state: Mapping[str, Any]) -> "Graph":
-        height, bits = len(space.rows), state["bits"]
-        if bits not in (NIBBLES, BYTES, FLOATS):
-            raise ValueError("the graph's codes are of an unknown size")
-        layers = _checked_layers(state, height)
-        next_copy = _integers(state, "copies", 1, -1, height).astype(np.int32)
-        _check_copies(space, layers.rows, next_copy)
-        graph = object.__new__(cls)
-        graph._settle(Nodes(space, layers.rows, int(bits)).code(0, len(layers.rows)), layers, next_copy)
+        layers, graph = checked_layers(state, len(space.rows)), object.__new__(cls)
+        nodes = Nodes(space, layers.rows, checked_codes(state, space, len(layers.rows)))
+        graph._settle(nodes, layers, checked_copies(state, space, layers.rows))
         return graph
 
     def state(self) -> Mapping[str, Any]:
-        """Codes differ between CPUs, and are about as quick to make as to verify, so they are left out."""
-        return {**self._layers._asdict(), "copies": self._next_copy, "bits": self._nodes.codes.bits}
+        return {**self._layers._asdict(), **self._nodes.codes._asdict(), "copies": self._next_copy}
 
     def seconds_per_query(self, k: int, effort: int, together: int) -> float:
         return _walk_seconds(self._nodes, self.degree, k, effort)

@@ -4,21 +4,24 @@ The nodes of the layer before lead overlapping groups, and each node joins those
 All pairs in a group go through the exact engine's tile, and the nearest are the candidates for links.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.kernels import codings, norms
-from nearkin.kernels.graph_building import MOST_CANDIDATES, MOST_GROUP_ROWS, connect, invert, pairer, prune
+from nearkin.kernels.graph_building import MOST_GROUP_ROWS, connect, invert, pairer, prune
 from nearkin.kernels.graph_walking import Layers
 from nearkin.kernels.node_codes import FLOATS
 from nearkin.kernels.ordering import LANES
 from nearkin.kernels.target import GUESTS, PANEL
-from nearkin.memory import aligned
+from nearkin.memory import aligned, read_only
 from nearkin.search.nodes import Nodes
+from nearkin.search.spaces import Space
 from nearkin.threads import run_all, spans, thread_count
 
+MOST_DEGREE = 256
 _LAYER_RATIO = 48
 _LEADERS = 8  # of each node
 _LEADER_EFFORT = 12
@@ -26,6 +29,25 @@ _NEAR = 12  # candidates from each group, counting the node itself and the leade
 _LEEWAY = 1.2  # of totals, in pruning
 _BACK_LEEWAY = 1.2
 _TASK_ROWS = 1 << 14
+_NUDGE = 2.0**-40  # gives a zero row a direction
+
+
+class InsideOut(Space):
+    """Rows under the inner product, each at the inverse of its length.
+
+    Long rows have the largest products. Here they are the nearest, so links lead towards them.
+    """
+
+    def __init__(self, space: Space) -> None:
+        vars(self).update(vars(space))
+        self.kind, self.width = "norm", space.width - 1
+        self.placement = space.placement._replace(lifted=False)
+
+    def points(self, picks: NDArray[np.int32], out: NDArray[Any]) -> NDArray[Any]:
+        points = super().points(picks, out)[: len(picks), : self.width]
+        points[:, 0] += _NUDGE
+        points /= np.einsum("ij,ij->i", points, points).clip(_NUDGE**2)[:, None]
+        return out
 
 
 def layer_sizes(count: int) -> NDArray[np.int64]:
@@ -72,40 +94,50 @@ def _near_in_groups(nodes: Nodes, leaders: NDArray[np.int32], groups: int, threa
 
 def _prune_all(nodes: Nodes, offers: tuple[Any, ...], leeway: float, links: Any, threads: int) -> None:
     def some(span: slice) -> None:
-        trail = nodes.trail(len(links), MOST_CANDIDATES)
+        trail = nodes.trail(len(links), 0)
         prune(nodes.codes, trail, offers, span.start, span.stop, leeway, links)
 
     run_all(some, spans(len(links), threads, _TASK_ROWS), threads)
 
 
-def _link_layer(nodes: Nodes, above: Layers, links: NDArray[np.int32]) -> None:
+def _link_layer(
+    nodes: Nodes, above: Layers, links: NDArray[np.int32], progress: Callable[[float], None]
+) -> None:
     count, old = len(links), int(above.sizes[-1])
     threads = thread_count(None, count * 1e-5)
-    leaders = nodes.nearest(above, nodes.rows[:count], _LEADERS, _LEADER_EFFORT)
+    leaders = nodes.nearest(
+        above, lambda span: nodes.points(nodes.rows[span]), (count, _LEADERS), _LEADER_EFFORT
+    )
     # Nodes with the same leader get numbers in a run, so a walk stays within few pages of memory.
     order = old + np.argsort(leaders[old:, 0].astype(np.int64) * old + leaders[old:, 1], kind="stable")
     nodes.rows[old:count], leaders[old:] = nodes.rows[order], leaders[order]
     nodes.code(old, count)
+    progress(0.25)
     offers = (
         _near_in_groups(nodes, leaders, old, threads),
         np.zeros(count + 1, np.int64),
         leaders[:0, 0].copy(),
     )
+    progress(0.5)
     _prune_all(nodes, offers, _LEEWAY, links, threads)
     del offers
+    progress(0.7)
     edges, places = _inverted(links, count, True)
     places //= links.shape[1]
     _prune_all(nodes, (links, edges, places.astype(np.int32)), _BACK_LEEWAY, links, threads)
+    progress(0.9)
     parents = np.full(count, -1, np.int32)
     connect(links, int(above.sizes[0]), leaders[:, 0].copy(), parents, np.empty_like(parents))
 
 
-def link(nodes: Nodes, degree: int) -> Layers:
+def link(nodes: Nodes, degree: int, progress: Callable[[float], None]) -> Layers:
     """Renumber, code and link nodes that are in random order."""
     sizes = layer_sizes(len(nodes.rows))
     links, first = aligned((int(sizes[1:].sum()), degree), np.int32), 0
+    layers = Layers(sizes, read_only(links), nodes.rows)
     nodes.code(0, int(sizes[0]))
     for layer, size in enumerate(sizes[1:], 1):
-        _link_layer(nodes, Layers(sizes[:layer], links, nodes.rows), links[first : first + size])
+        report = progress if size == sizes[-1] else lambda _: None
+        _link_layer(nodes, layers._replace(sizes=sizes[:layer]), links[first : first + size], report)
         first += size
-    return Layers(sizes, links, nodes.rows)
+    return layers
