@@ -31,7 +31,7 @@ _KEPT_EFFORTS = 16
 def _built(
     space: Space, rows: NDArray[np.int32], seed: int, degree: int, progress: Callable[[float], None]
 ) -> tuple[Nodes, Layers]:
-    """Link on bytes or, if those prove too coarse, again on floats. Walk on the smallest codes that will do."""
+    """Link on bytes or, if those prove too coarse, again on floats. Walk on the least codes that will do."""
     random, linked = np.random.default_rng(seed), InsideOut(space) if space.kind == "inner" else space
     if space.width > LANES and len(rows) > TRIAL_NODES:
         nodes = Nodes.in_columns(linked, random.permutation(rows), BYTES)

@@ -24,7 +24,8 @@ from nearkin.threads import run_all, spans, thread_count
 MOST_DEGREE = 256
 _LAYER_RATIO = 48
 _LEADERS = 8  # of each node
-_LEADER_EFFORT = 12
+_SPARE_EFFORT = 4  # in finding them
+_FAR_LEADERS, _SCATTERED = 64, 128
 _NEAR = 12  # candidates from each group, counting the node itself and the leader
 _LEEWAY = 1.2  # of totals, in pruning
 _BACK_LEEWAY = 1.2
@@ -100,27 +101,36 @@ def _prune_all(nodes: Nodes, offers: tuple[Any, ...], leeway: float, links: Any,
     run_all(some, spans(len(links), threads, _TASK_ROWS), threads)
 
 
+def _far_and_wide(nodes: Nodes, above: Layers, count: int) -> NDArray[np.int32]:
+    """More candidates for an entry layer, whose links must also lead from one cluster to the next."""
+    if count <= MOST_GROUP_ROWS // 2:
+        return np.tile(np.arange(count, dtype=np.int32), (count, 1))
+    scattered = (np.arange(_SCATTERED) * count // _SCATTERED + 7919 * np.arange(count)[:, None]) % count
+    return np.hstack([_leaders(nodes, above, count, _FAR_LEADERS), scattered], dtype=np.int32)
+
+
+def _leaders(nodes: Nodes, above: Layers, count: int, each: int) -> NDArray[np.int32]:
+    return nodes.nearest(
+        above, lambda span: nodes.points(nodes.rows[span]), (count, each), each + _SPARE_EFFORT
+    )
+
+
 def _link_layer(
     nodes: Nodes, above: Layers, links: NDArray[np.int32], progress: Callable[[float], None]
 ) -> None:
     count, old = len(links), int(above.sizes[-1])
-    threads = thread_count(None, count * 1e-5)
-    leaders = nodes.nearest(
-        above, lambda span: nodes.points(nodes.rows[span]), (count, _LEADERS), _LEADER_EFFORT
-    )
+    threads, leaders = thread_count(None, count * 1e-5), _leaders(nodes, above, count, _LEADERS)
     # Nodes with the same leader get numbers in a run, so a walk stays within few pages of memory.
     order = old + np.argsort(leaders[old:, 0].astype(np.int64) * old + leaders[old:, 1], kind="stable")
     nodes.rows[old:count], leaders[old:] = nodes.rows[order], leaders[order]
     nodes.code(old, count)
     progress(0.25)
-    offers = (
-        _near_in_groups(nodes, leaders, old, threads),
-        np.zeros(count + 1, np.int64),
-        leaders[:0, 0].copy(),
-    )
+    near = _near_in_groups(nodes, leaders, old, threads)
+    if count < len(nodes.rows):
+        near = np.hstack([near, _far_and_wide(nodes, above, count)])
     progress(0.5)
-    _prune_all(nodes, offers, _LEEWAY, links, threads)
-    del offers
+    _prune_all(nodes, (near, np.zeros(count + 1, np.int64), np.empty(0, np.int32)), _LEEWAY, links, threads)
+    del near
     progress(0.7)
     edges, places = _inverted(links, count, True)
     places //= links.shape[1]
