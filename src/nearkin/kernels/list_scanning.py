@@ -18,11 +18,10 @@ from nearkin.kernels.harvesting import (
     TERMS,
     TILE,
     WIDTHS,
-    offer_sifted,
-    sift,
 )
 from nearkin.kernels.job import SCREENED, Job
-from nearkin.kernels.ordering import LANES, first_lanes
+from nearkin.kernels.list_harvesting import fetch_tails, harvest_list
+from nearkin.kernels.ordering import LANES
 from nearkin.kernels.probing import Probes
 from nearkin.kernels.target import GUESTS, PANEL, TARGET
 from nearkin.kernels.tiles import tile_steps
@@ -31,14 +30,19 @@ from nearkin.kernels.vector import (
     convert,
     dot4,
     folded_min,
+    keep_rolled,
     load,
     local_array,
-    lowest_bit,
+    maximum,
+    minimum,
     part,
     prefetch,
+    prefetch_far,
     row_of,
     spread,
     store,
+    store_first,
+    widen,
 )
 
 _CODE_BIAS = TARGET.code_bias
@@ -80,6 +84,20 @@ def code_list(lists: Lists, cell: int, points: Any, count: int, codes: Any) -> N
             words[np.uint64((panel * size + word) * PANEL + lane)] = codes[np.uint64(word)]
 
 
+@kernel
+def copy_as_bytes(rows: Any, ids: Any, out: Any) -> bool:
+    """Copy some rows to the same places in an array of bytes, and say whether that lost nothing."""
+    lost = np.uint64(0)
+    for row in ids:
+        own, copy = row_of(rows, row), row_of(out, row)
+        for column in range(0, len(own), LANES):
+            values = widen(own, column, LANES)
+            whole = convert(minimum(maximum(values, 0), 255), np.int32)
+            lost |= convert(whole, np.float64) != values
+            store_first(copy, column, len(own) - column, convert(whole, np.uint8))
+    return not lost
+
+
 @step
 def _seat(
     lists: Lists, job: Job, probes: Probes, cell: int, slots: Any, codes: Any, starts: Any, terms: Any
@@ -96,8 +114,8 @@ def _seat(
                 probes.summaries[slot, 1],
                 np.int64(probes.summaries[slot, 2]),
             )
-            for word in range(0, len(own), 4):
-                store(own, word, load(row_of(probes.coded, slot), word, 4))
+            for word in range(0, len(own), LANES):
+                store(own, word, load(row_of(probes.coded, slot), word, LANES))
         else:
             square, size, total, _, _ = quantise(
                 row_of(probes.points, slot), row_of(lists.anchors, cell), 127, 0, own
@@ -107,6 +125,7 @@ def _seat(
         terms[OFFSETS + guest], terms[WIDTHS + guest] = square, 4 * size * allowance
         terms[BIAS_SHARES + guest] = terms[MARGINS + guest] = 0
         terms[CEILINGS + guest] = job.lists.states[slot].limit - square
+        fetch_tails(job, probes, np.int64(slot))
 
 
 @step
@@ -114,10 +133,11 @@ def _numbers(words: Any, panel: int, codes: Any, starts: Any, fetching: Any) -> 
     """The tile of dot products. Meanwhile, memory is fetched from an offset on, at a pace in words."""
     totals, count, (ahead, pace) = spread(starts, 0, 1, PANEL), words.shape[1], fetching
     for word in range(count):
-        prefetch(words, ahead + word * 2 * pace)
-        prefetch(words, ahead + word * 2 * pace + pace)
         stored = load(words, (panel * count + word) * PANEL, PANEL)
         totals = dot4(totals, stored, spread(codes, word, codes.shape[1], PANEL))
+        prefetch_far(words, ahead + word * 2 * pace)
+        prefetch_far(words, ahead + word * 2 * pace + pace)
+        keep_rolled()
     return convert(totals, np.float32)
 
 
@@ -125,20 +145,11 @@ _score = tile_steps(DOT_PRODUCTS._replace(numbers=_numbers)).score
 
 
 @routine
-def _harvest(lists: Lists, job: Job, probes: Probes, kept: int, terms: Any, guest: int, slot: int) -> None:
-    """A lodger is offered only to a query that does not probe its first list."""
-    crop, visited = probes.crop, row_of(probes.visited, slot)
-    sifted = sift(lists, job, crop, kept, terms, guest, slot)
-    for first in range(0, sifted, LANES):
-        lanes = (load(crop.rows, first, LANES) < 0) & first_lanes(sifted - first)
-        while lanes:
-            entry = np.uint64(first + lowest_bit(lanes))
-            lanes &= lanes - np.uint64(1)
-            lodger = np.uint64(~crop.rows[entry])
-            crop.rows[entry], home = lists.lodgers[lodger, 0], lists.lodgers[lodger, 1]
-            is_met = visited[np.uint64(home >> 3)] >> (home & 7) & 1
-            crop.lowers[entry] = np.float32(np.nan) if is_met else crop.lowers[entry]
-    offer_sifted(job, crop, sifted, slot)
+def _score_panel(
+    lists: Lists, panel: int, codes: Any, starts: Any, terms: Any, fetching: Any, tile: Any
+) -> None:
+    """On its own, since inside a larger function the tile does not stay in the registers."""
+    store(tile, 0, _score(lists, panel, codes, starts, terms, fetching))
 
 
 @step
@@ -172,13 +183,11 @@ def _visit(lists: Lists, job: Job, probes: Probes, codes: Any, cell: int, coming
                 kept[guest] = guest * MOST_PANELS
             for panel in range(start, min(start + MOST_PANELS, last_panel)):
                 for row in range(fetched, fetched + 2 * pace, _LINE):
-                    prefetch(lists.biases, first_row + row)
-                    prefetch(lists.steps, first_row + row)
-                    prefetch(lists.rows, first_row + row)
-                    prefetch(lists.lodgers, 2 * first_lodger + row)
-                store(
-                    tile, 0, _score(lists, panel, codes, starts, terms, ((first_row + fetched) * size, pace))
-                )
+                    prefetch_far(lists.biases, first_row + row)
+                    prefetch_far(lists.steps, first_row + row)
+                    prefetch_far(lists.rows, first_row + row)
+                    prefetch_far(lists.lodgers, 2 * first_lodger + row)
+                _score_panel(lists, panel, codes, starts, terms, ((first_row + fetched) * size, pace), tile)
                 fetched += 2 * pace
                 for guest in range(GUESTS):  # hits are too common here for a branch to be foreseen
                     scores, entry = load(tile, guest * PANEL, PANEL), kept[guest]
@@ -187,13 +196,13 @@ def _visit(lists: Lists, job: Job, probes: Probes, codes: Any, cell: int, coming
                     kept[guest] = entry + ((folded_min(scores, LANES) <= terms[CEILINGS + guest]) != 0)
             for guest in range(len(slots)):
                 if kept[guest] > guest * MOST_PANELS:
-                    _harvest(lists, job, probes, kept[guest], terms, guest, np.int64(slots[guest]))
+                    harvest_list(lists, job, probes, kept[guest], terms, guest, np.int64(slots[guest]))
     job.lists.tally[SCREENED] += (last_panel - first_panel) * PANEL * (last_guest - first_guest)
 
 
 @kernel
 def scan_lists(all_lists: Lists, whole_job: Job, scratch: Probes, codes: Any) -> None:
-    """`codes` is room for (GUESTS, words)."""
+    """`codes` is room for (GUESTS, words padded to whole vectors)."""
     lists, job, probes = by_reference(all_lists), by_reference(whole_job), by_reference(scratch)
     cell = -1
     for coming in range(len(lists.notes)):

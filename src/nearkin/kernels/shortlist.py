@@ -41,7 +41,7 @@ _ONE = np.uint64(1)
 
 
 @step
-def _limit_for(gauge: Any, state: Any, total: float) -> Any:
+def limit_for(gauge: Any, state: Any, total: float) -> Any:
     """The highest screened total of a row that is no farther than one whose total is at most `total`."""
     if state.slack and gauge.power == 2:
         total += (2 * math.sqrt(total) + state.slack) * state.slack
@@ -89,7 +89,7 @@ def begin(job: Job, slot: int, query: int, point: Any) -> None:
     state.limit, state.cutoff = _INFINITY, np.inf
     if lists.k == 0:
         state.cutoff = asked.radii[query]
-        state.limit = _limit_for(gauge, state, _total_at(gauge, state, state.cutoff))
+        state.limit = limit_for(gauge, state, _total_at(gauge, state, state.cutoff))
     store(lists.uppers, slot * lists.uppers.shape[1], splat(_INFINITY, LANES))
 
 
@@ -162,7 +162,7 @@ def _settle(job: Job, slot: int) -> None:
     state.count = state.settled = min(kept, k)
     if 0 < k <= kept:
         state.cutoff = distances[k - 1]
-        state.limit = min(state.limit, _limit_for(gauge, state, _total_at(gauge, state, state.cutoff)))
+        state.limit = min(state.limit, limit_for(gauge, state, _total_at(gauge, state, state.cutoff)))
 
 
 @step
@@ -172,7 +172,7 @@ def _tidy(job: Job, slot: int, finally_: int) -> None:
     k, uppers = lists.k, row_of(lists.uppers, slot)
     if LANES < k <= state.count:
         upper = value_reaching(uppers, np.int64(state.count), k, k >> 5)
-        state.limit = min(state.limit, _limit_for(gauge, state, np.float64(upper)))
+        state.limit = min(state.limit, limit_for(gauge, state, np.float64(upper)))
     _drop_above_limit(job, slot)
     if finally_ or 4 * state.count > 3 * lists.room or state.limit == _INFINITY:
         _settle(job, slot)
@@ -194,12 +194,18 @@ def _admitted(job: Job, slot: int, rows: Any, lanes: Any) -> Any:
 
 
 @step
+def is_open(job: Job, slot: int) -> bool:
+    """Whether the query may return every row, or all but one."""
+    state, stored = job.lists.states[slot], job.stored
+    return len(stored.allowed) == 0 and state.start == 0 and state.stop == stored.ruler.height
+
+
+@step
 def can_presume(job: Job, slot: int) -> bool:
     """Whether the query has no limit yet, and any k + 1 rows would give it one."""
-    state, stored = job.lists.states[slot], job.stored
-    is_open = len(stored.allowed) == 0 and state.start == 0 and state.stop == stored.ruler.height
+    state = job.lists.states[slot]
     is_short = 0 < job.lists.k <= LANES - (state.excluded >= 0)
-    return state.limit == _INFINITY and is_short and is_open and stored.gauge.bounded_above
+    return state.limit == _INFINITY and is_short and is_open(job, slot) and job.stored.gauge.bounded_above
 
 
 @step
@@ -207,7 +213,7 @@ def presume(job: Job, slot: int, uppers: Any) -> None:
     """Set the limit from the ordered upper bounds of different rows, all of which will be offered."""
     state, ordered = job.lists.states[slot], local_array(LANES, np.float32)
     store(ordered, 0, uppers)
-    state.limit = _limit_for(job.stored.gauge, state, np.float64(ordered[job.lists.k - (state.excluded < 0)]))
+    state.limit = limit_for(job.stored.gauge, state, np.float64(ordered[job.lists.k - (state.excluded < 0)]))
 
 
 @step
@@ -236,7 +242,7 @@ def offer(job: Job, slot: int, rows: Any, lowers: Any, uppers: Any) -> None:
             best = lowest_of_both(best, uppers, lanes)
         store(lists.uppers, base, best)
         upper = np.float64(lists.uppers[slot, lists.k - 1])
-        state.limit = min(state.limit, _limit_for(stored.gauge, state, upper))
+        state.limit = min(state.limit, limit_for(stored.gauge, state, upper))
         lanes &= lowers <= state.limit
     store(lists.rows, base + state.count, compress(rows, lanes))
     store(lists.lowers, base + state.count, compress(lowers, lanes))

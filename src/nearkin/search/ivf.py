@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from nearkin.kernels.compiling import bound
 from nearkin.kernels.job import Job
-from nearkin.kernels.list_scanning import Lists, code_list, scan_lists
-from nearkin.kernels.probing import Probes
+from nearkin.kernels.list_scanning import Lists, code_list, copy_as_bytes, scan_lists
+from nearkin.kernels.ordering import LANES
+from nearkin.kernels.probing import Probes, answer
 from nearkin.kernels.routing import choose_second_lists
+from nearkin.kernels.ruler import for_kernels, make_ruler
 from nearkin.kernels.target import GUESTS, PANEL
 from nearkin.locks import ProcessLock
 from nearkin.memory import aligned
@@ -22,7 +24,7 @@ from nearkin.search.probing import (
     ProbedLists,
     Progress,
     learn_centres,
-    measure_quotas,
+    list_sizes,
     members,
     saved_labels,
 )
@@ -65,6 +67,23 @@ def _can_share_anchor(centres: Centres, sample: NDArray[np.float32]) -> bool:
     return bool(np.mean(far > _FARTHEST_ANCHOR * near) < 0.1)
 
 
+class _ByteRows:
+    """Pixels and many descriptors are bytes held as floats. A copy in bytes measures the same, and sooner."""
+
+    def __init__(self, space: Space) -> None:
+        rows, metric = space.rows, space.metric
+        assert metric.tuned is not None
+        self._rows = for_kernels(rows)
+        self.is_exact = rows.itemsize > 1 and bool(np.isin(rows[0], np.arange(256)).all())
+        if self.is_exact:
+            self._bytes = aligned(rows.shape, np.uint8)
+            self.ruler = make_ruler(self._bytes, metric.tuned.formula, metric.p, metric.factors)
+
+    def copy(self, ids: NDArray[np.int32]) -> None:
+        if self.is_exact and not copy_as_bytes(self._rows, ids, self._bytes):
+            self.is_exact = False
+
+
 class InvertedLists(ProbedLists):
     """Lists of rows coded in bytes. A row near the border of two lists is in both."""
 
@@ -78,21 +97,13 @@ class InvertedLists(ProbedLists):
         shares_anchor = _can_share_anchor(centres, sample)
         del sample
         homes, seconds = _sort_rows(space, centres, progress)
-        is_used = np.bincount(homes, minlength=len(centres)) > 0
-        numbers = np.r_[np.where(is_used, np.cumsum(is_used) - 1, -1), -1].astype(np.int32)
-        centres = Centres(centres.points[is_used], space.width, centres.in_bytes)
-        self._route_by(space, centres, measure_quotas(space, centres, random))
+        numbers = self._route_by_used(space, centres, homes, random)
         self._arrange(numbers[homes], numbers[seconds], shares_anchor)
-        self._code(np.arange(len(centres)))
+        self._code(np.arange(len(self.centres)))
 
     def _arrange(self, homes: NDArray[np.int32], seconds: NDArray[np.int32], shares_anchor: bool) -> None:
         count, centres = len(self.centres), self.centres
-        residents, lodging = (
-            np.bincount(homes, minlength=count),
-            np.bincount(seconds + 1, minlength=count + 1)[1:],
-        )
-        if not residents.all():
-            raise ValueError("one of its lists is empty")
+        residents, lodging = list_sizes(homes, count), np.bincount(seconds + 1, minlength=count + 1)[1:]
         self._homes, self._seconds, self._sizes = homes, seconds, residents + lodging
         first_panels, first_lodgers = (
             np.r_[0, np.cumsum(sizes)] for sizes in (whole(self._sizes, PANEL), lodging)
@@ -118,7 +129,7 @@ class InvertedLists(ProbedLists):
         )
         self._usual_size = float(np.square(self._sizes).sum() / self._sizes.sum()) + PANEL / 2
         self._uncoded: NDArray[np.bool_] | None = np.ones(count, np.bool_)
-        self._lock = ProcessLock()
+        self._lock, self._bytes = ProcessLock(), _ByteRows(self.space)
 
     def _code_list(self, cell: int) -> None:
         lists, size = self._lists, self._sizes[cell]
@@ -127,6 +138,7 @@ class InvertedLists(ProbedLists):
         ids[size - len(lodgers) :] = lodgers
         points = points_of(self.space, ids)
         code_list(lists, cell, points, size, np.empty(points.shape[1] // 4, np.int32))
+        self._bytes.copy(ids)
 
     def _code(self, wanted: NDArray[Any]) -> None:
         """Codes suit one CPU, so they are not saved. After a load, a list is coded when first probed."""
@@ -139,24 +151,26 @@ class InvertedLists(ProbedLists):
             self._uncoded[which] = False
             self._uncoded = self._uncoded if self._uncoded.any() else None
 
-    def scanner(self, job: Job, probes: Probes, effort: int) -> Callable[[], None]:
-        codes, lists = aligned((GUESTS, probes.points.shape[1] // 4), np.int32, 0), weakref.proxy(self)
-        compiled = bound(scan_lists, self._lists, job, probes, codes)
+    def finisher(self, job: Job, probes: Probes, effort: int) -> Callable[[], None]:
+        codes = aligned((GUESTS, whole(self.space.width, 4 * LANES) * LANES), np.int32, 0)
+        lists, scan = weakref.proxy(self), bound(scan_lists, self._lists, job, probes, codes)
+        by_rows = by_bytes = bound(answer, job, probes.order)
+        if self._bytes.is_exact:
+            stored = job.stored._replace(ruler=self._bytes.ruler)
+            by_bytes = bound(answer, job._replace(stored=stored), probes.order)
 
-        def scan() -> None:
+        def finish() -> None:
             if lists._uncoded is not None:
                 lists._code(np.flatnonzero(np.diff(probes.ends[:-1])))
-            compiled()
+            scan()
+            (by_bytes if lists._bytes.is_exact else by_rows)()
 
-        return scan
+        return finish
 
     def seconds_per_query(self, k: int, effort: int, together: int) -> float:
-        lists, width = len(self.centres), self.space.width
-        probes = min(max(effort, self.probes_for(k, effort)[0]), lists)
-        guests = 1 + (min(together, 5000) - 1) * probes / lists
-        per_row = (width + 32) * (4e-12 + 4e-11 / guests)
-        measuring = (k + 4) * (1.2e-7 + 2e-10 * width)
-        return 2e-6 + lists * (width + 64) * 4.5e-12 + probes * self._usual_size * per_row + measuring
+        width, (probes, guests) = self.space.width, self._probes_and_guests(k, effort, together)
+        scanning = probes * self._usual_size * (width + 32) * (5e-12 + 6e-11 / guests)
+        return self._routing_seconds + scanning + (k + 4) * (1.5e-7 + 3e-10 * width)
 
     def state(self) -> Mapping[str, Any]:
         own = {"homes": self._homes, "seconds": self._seconds, "shares_anchor": len(self.anchor) > 0}

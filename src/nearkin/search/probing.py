@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nearkin.kernels.compiling import bound
 from nearkin.kernels.job import Job
 from nearkin.kernels.ordering import LANES
-from nearkin.kernels.probing import Probes, answer, inviter
+from nearkin.kernels.probing import Probes, inviter
 from nearkin.kernels.routing import place_by_label
 from nearkin.kernels.target import GUESTS
 from nearkin.memory import aligned, read_only
@@ -43,13 +43,19 @@ def learn_centres(
     return kmeans(sample, space.width, min(lists, len(sample)), random, space.kind == "cosine"), sample
 
 
-def measure_quotas(space: Space, centres: Centres, random: np.random.Generator) -> NDArray[np.float64]:
+def _measure_quotas(space: Space, centres: Centres, random: np.random.Generator) -> NDArray[np.float64]:
     """The quotas (see `Routes`) under which a typical row would probe 1, 2, 3, ... lists on average."""
     points = sample_points(space, _QUOTA_POINTS, random)
     squares = np.sort(centres.nearest(points, len(centres)).squares).astype(np.float64) + 1e-30
     spent = np.arange(1, len(centres) + 1) * (squares / squares[:, :1]) ** 4
     # The list that exhausts a quota is still probed, so the first costs nothing.
     return np.sort(np.r_[np.zeros(len(points)), spent[:, :-1].ravel()])[len(points) - 1 :: len(points)]
+
+
+def list_sizes(labels: NDArray[np.int32], lists: int) -> NDArray[np.int64]:
+    if not (sizes := np.bincount(labels, minlength=lists)).all():
+        raise ValueError("one of its lists is empty")
+    return sizes
 
 
 def members(labels: NDArray[np.int32], starts: NDArray[np.int64], places: NDArray[np.int32]) -> None:
@@ -94,6 +100,14 @@ class ProbedLists(ABC):
     def _route_by(self, space: Space, centres: Centres, quotas: NDArray[np.float64]) -> None:
         self.space, self.centres, self.quotas, self.most_effort = space, centres, quotas, len(centres)
         self._searches: dict[int, _Search] = {}
+        self._routing_seconds = 1e-6 + 3e-9 * space.width + len(centres) * (space.width + 64) * 6e-12
+
+    def _route_by_used(self, space: Space, centres: Centres, labels: Any, random: np.random.Generator) -> Any:
+        """Drop the centres that have no rows. Returns each centre's new number or -1, and then a last -1."""
+        is_used = np.bincount(labels, minlength=len(centres)) > 0
+        centres = Centres(centres.points[is_used], space.width, centres.in_bytes)
+        self._route_by(space, centres, _measure_quotas(space, centres, random))
+        return np.r_[np.where(is_used, np.cumsum(is_used) - 1, -1), -1].astype(np.int32)
 
     def _routing_state(self) -> dict[str, Any]:
         points = np.ascontiguousarray(self.centres.points[:, : self.space.width])
@@ -105,8 +119,8 @@ class ProbedLists(ABC):
         self._route_by(space, Centres(padded(points), space.width, bool(state["in_bytes"])), quotas)
 
     @abstractmethod
-    def scanner(self, job: Job, probes: Probes, effort: int) -> Callable[[], None]:
-        """What offers each list's rows to the queries that probe it."""
+    def finisher(self, job: Job, probes: Probes, effort: int) -> Callable[[], None]:
+        """What offers each list's rows to the queries that probe it, and then answers them."""
 
     @abstractmethod
     def seconds_per_query(self, k: int, effort: int, together: int) -> float:
@@ -119,6 +133,11 @@ class ProbedLists(ABC):
         leeway = 1 if self.space.kind == "inner" or effort >= lists else _LEEWAY
         least = min(max(whole(effort, leeway), whole(2 * k * lists, len(self.space.rows))), lists)
         return least, min(max(effort * leeway, least), lists)
+
+    def _probes_and_guests(self, k: int, effort: int, together: int) -> tuple[int, float]:
+        """Roughly how many lists a query probes, and how many queries share each reading of one."""
+        probes = min(max(effort, self.probes_for(k, effort)[0]), len(self.centres))
+        return probes, 1 + (min(together, 5000) - 1) * probes / len(self.centres)
 
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None, effort: int) -> Nearest:
         if (search := self._searches.get(effort)) is None:
@@ -165,7 +184,7 @@ class _Search(Screened):
         return Probes(
             points=aligned((GUESTS if len(anchor) else slots, centres.points.shape[1]), np.float32, 0),
             anchor=anchor,
-            coded=aligned((slots, len(anchor) // 4), np.int32),
+            coded=aligned((slots, whole(len(anchor), 4 * LANES) * LANES), np.int32),
             summaries=np.empty((slots, 3), np.float32),
             routes=centres.empty_routes(slots, least, most, quota),
             ends=np.empty(len(centres) + 2, np.int64),
@@ -177,14 +196,11 @@ class _Search(Screened):
 
     def _call(self, job: Job, scratch: int, share: int, shares: int) -> Callable[[], None]:
         centres, probes = self._lists.centres, self._probes(scratch, job.lists.k)
-        stages = (
-            bound(inviter(centres.coding), centres.cell, job, probes),
-            self._lists.scanner(job, probes, self._effort),
-            bound(answer, job, probes.order),
-        )
+        invite = bound(inviter(centres.coding), centres.cell, job, probes)
+        finish = self._lists.finisher(job, probes, self._effort)
 
         def search() -> None:
-            for stage in stages:
-                stage()
+            invite()
+            finish()
 
         return search
