@@ -30,6 +30,7 @@ from nearkin.kernels.vector import (
     convert,
     dot4,
     folded_min,
+    keep_apart,
     keep_rolled,
     load,
     local_array,
@@ -148,7 +149,7 @@ _score = tile_steps(DOT_PRODUCTS._replace(numbers=_numbers)).score
 def _score_panel(
     lists: Lists, panel: int, codes: Any, starts: Any, terms: Any, fetching: Any, tile: Any
 ) -> None:
-    """On its own, since inside a larger function the tile does not stay in the registers."""
+    keep_apart()
     store(tile, 0, _score(lists, panel, codes, starts, terms, fetching))
 
 

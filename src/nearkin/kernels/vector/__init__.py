@@ -43,7 +43,7 @@ from nearkin.kernels.vector.memory import (
 )
 from nearkin.kernels.vector.packed import absolute_differences, compress, dot4, look_up
 from nearkin.kernels.vector.reference import Reference, by_reference
-from nearkin.kernels.vector.types import keep_rolled, splat, tile_of
+from nearkin.kernels.vector.types import keep_apart, keep_rolled, splat, tile_of
 
 __all__ = [
     "HALF",
@@ -58,6 +58,7 @@ __all__ = [
     "differs",
     "dot4",
     "folded_min",
+    "keep_apart",
     "keep_rolled",
     "lane_max",
     "lane_min",

@@ -120,6 +120,12 @@ def keep_rolled(_: Any) -> Any:
 
 
 @intrinsic
+def keep_apart(_: Any) -> Any:
+    """Stop LLVM from folding the `routine` that this is in into a caller that is short of registers."""
+    return types.void(), lambda _, builder, *__: builder.function.attributes.add("noinline")
+
+
+@intrinsic
 def tile_of(_: Any, vector: Any) -> Any:
     """A tile with the same vector for every query."""
     tile = Tile(vector.dtype, vector.lanes)
