@@ -11,7 +11,7 @@ from nearkin.files.layout import match_columns
 from nearkin.files.options import BadFile
 from nearkin.index.cells import BOOLEANS, NUMBERS, TEXT
 
-_CONDITION = re.compile(r"(?s)\s*(.+?)\s*(<=|>=|!=|==?|<|>)\s*(.*?)\s*")
+_CONDITION = re.compile(r"(?s)(.+?)(<=|>=|!=|==?|<|>)(.*)")
 TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -24,11 +24,12 @@ def filter_from(conditions: Sequence[str], kinds: Mapping[str, str]) -> dict[str
                 f"--where {condition!r} is not a condition such as language=en or 'year>=2020'. "
                 "A shell needs quotes around < and >."
             )
-        name, sign = column_named(parts[1], list(kinds), "--where"), parts[2].replace("==", "=")
+        name, sign = column_named(parts[1].strip(), list(kinds), "--where"), parts[2].replace("==", "=")
+        text = parts[3].strip()
         values = stated.setdefault(name, {}).setdefault(sign, [])
-        values.append(_typed(parts[3], kinds[name], condition))
-        composed = unicodedata.normalize("NFC", parts[3])  # as text files are read
-        if kinds[name] == TEXT and sign in ("=", "!=") and composed != parts[3]:
+        values.append(_typed(text, kinds[name], condition))
+        composed = unicodedata.normalize("NFC", text)  # as text files are read
+        if kinds[name] == TEXT and sign in ("=", "!=") and composed != text:
             values.append(composed)
     return {name: _joined(name, signs) for name, signs in stated.items()} or None
 
