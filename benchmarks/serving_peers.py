@@ -29,6 +29,7 @@ def fit_table(table: Any, target: str, k: int, path: Any) -> None:
         (numbers, compose.make_column_selector(dtype_include="number")), remainder=words
     )
     model = pipeline.make_pipeline(columns, neighbors.KNeighborsClassifier(k, weights="distance"))
+    table = table.fillna(dict.fromkeys(table.select_dtypes(exclude="number"), ""))
     joblib.dump(model.fit(table.drop(columns=target), table[target]), path)
 
 
@@ -40,7 +41,7 @@ def _table(path: str) -> Answer:
     classes = model.classes_.tolist()
 
     def predict(body: Any) -> Any:
-        shares = model.predict_proba(pd.DataFrame(body["rows"]))
+        shares = model.predict_proba(pd.DataFrame(body["rows"]).fillna(""))
         return [
             {"prediction": classes[best], "probabilities": dict(zip(classes, row, strict=True))}
             for best, row in zip(shares.argmax(axis=1).tolist(), shares.tolist(), strict=True)
