@@ -16,8 +16,8 @@ from sklearn.utils import _safe_indexing  # public, despite its name
 from nearkin.estimators.base import Searched
 from nearkin.estimators.parameters import check_parameters
 from nearkin.estimators.scoring import Scorer
-from nearkin.threads import run_all, thread_count
 from nearkin.search.options import KINDS
+from nearkin.threads import run_all, thread_count
 from nearkin.voting import MOST_VOTES
 
 _USUAL_K = (1, 3, 5, 7, 9, 11, 15, 21, 31, 45, 65, 101)

@@ -97,7 +97,7 @@ class ApproximateSegment:
             progress(f"Building {self._name}", _BUILDING_SHARE * fraction)
 
         report(0.0)
-        make = partial(kind.structure, seed=options.seed, **own)
+        make = partial(kind.structure, seed=options.seed, progress=report, **own)
         if options.reduction is None:
             return make(space)
         projected = Projected.of(
