@@ -120,6 +120,7 @@ class QuantisedLists(ProbedLists):
         first_blocks, rows = _rows_in_blocks(numbers[labels], len(self.centres))
         codes, places = codes[: len(rows)], np.full(len(rows) + 1, -1, np.int32)
         places[rows] = np.arange(len(rows), dtype=np.int32)
+        codes[height:] = 0  # these will fill the empty places, which are saved too
         arrange_codes(codes, places[:-1], np.empty(BLOCK * encoder.width, np.uint8))
         anchors = encoder.anchors[numbers[:-1] >= 0]
         self._keep(
