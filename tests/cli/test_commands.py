@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import nearkin
-from nearkin.files import formats
+from nearkin.files import formats, reading
 
 pytestmark = pytest.mark.filterwarnings("default::UserWarning")
 
@@ -58,6 +58,14 @@ def test_fit_passes_its_options_on(cli):
     assert (model.schema_.time, model.schema_.kinds["limit"]) == ("since", "category")
 
 
+def test_a_sample_keeps_the_file_s_row_numbers(cli):
+    done = cli("fit past.csv -t limit --plain --sample 50 --recall 0.9 --reduction pca -o m")
+    model = nearkin.load("m")
+    assert "sample of 50 of its 200 rows" in done.err
+    assert model.targets_.tolist() == table("past.csv")["limit"][model.ids_].to_list()
+    assert (model.n_rows_, model.recall, model.reduction) == (50, 0.9, "pca")
+
+
 def test_predict_gives_the_answers_that_python_gives(cli):
     new, model = table("new.csv"), nearkin.load("loans")
     rows = cli("predict loans new.csv --sets --keep remark").rows
@@ -80,6 +88,7 @@ def test_predict_gives_the_answers_that_python_gives(cli):
 )
 def test_predict_streams_in_order_and_warns_once(cli, monkeypatch, name, read):
     monkeypatch.setattr(formats, "BLOCK_CELLS", 800)
+    monkeypatch.setattr(reading, "_WORTH_READING_AHEAD", 0)
     many = pl.concat([table("new.csv")] * 6).with_columns(pl.col("home").replace("rent", "boat"))
     many.write_csv("many.csv")
     done = cli(f"predict loans many.csv -o {name}")

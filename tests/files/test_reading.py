@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nearkin.files import formats
+from nearkin.files import formats, reading
 from nearkin.files.layout import without_empty_rows
 from nearkin.files.options import ReadOptions
 from nearkin.files.reading import FileNote, TableReader
@@ -217,7 +217,11 @@ def test_a_cell_merged_down_belongs_to_each_of_its_rows(tmp_path):
 @settings(max_examples=300, deadline=None, derandomize=True, database=None)
 @given(
     st.lists(
-        st.lists(st.sampled_from(["a", "", " ", "\r", "#"]), min_size=2, max_size=4), min_size=1, max_size=4
+        st.lists(
+            st.sampled_from(["a", "", " ", "\r", "#", '"b"', '""', '"', '"c""d"']), min_size=2, max_size=4
+        ),
+        min_size=1,
+        max_size=4,
     )
 )
 def test_the_quick_way_with_lines_agrees_with_the_thorough_one(rows):
@@ -235,9 +239,10 @@ def test_a_long_row_cannot_make_up_for_a_short_one(saved):
 
 def test_a_cell_may_run_past_the_end_of_a_block(saved, monkeypatch):
     monkeypatch.setattr(formats, "BLOCK_CELLS", 800)
+    monkeypatch.setattr(reading, "_WORTH_READING_AHEAD", 0)
     path = saved("a,b\n" + "1,x\n" * 99 + '2,"y\n\nz"\n' + "3,x\n" * 150 + "oops,x\n")
     with pytest.raises(ValueError, match="line 254: 'oops'"):
-        TableReader(path, {"a": "number", "b": None}).read()
+        list(TableReader(path, {"a": "number", "b": None}).blocks())
 
 
 def test_a_row_of_units_is_skipped_but_a_row_of_data_is_not(saved):

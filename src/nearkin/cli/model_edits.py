@@ -31,8 +31,8 @@ def add_to_model(
             rows = _completed(model, rows, id_column, target, reader.unread)
         model.add(rows, target)
         skipped = sum(len(notice.rows) for notice in model.notices_ if notice.kind == "blank_labels")
-        if renumbered := bool(numbered_by and not own_id):
-            model.remove(rows[id_column])
+        if renumbered := None if own_id else numbered_by:
+            model.remove(rows[renumbered])
     added = model.n_rows_ - before
     corrected = len(rows) - skipped - added
     numbers = f", which now have the numbers from {model.ids_[-corrected]}" if renumbered else ""

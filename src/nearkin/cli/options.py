@@ -47,6 +47,34 @@ Level = Annotated[
     ),
 ]
 
+
+def count(description: str, *names: str) -> object:
+    return typer.Option(*names, min=1, metavar="N", help=description)
+
+
+def _checked_recall(recall: float | None) -> float | None:
+    if recall is not None and not 0 < recall <= 1:
+        raise typer.BadParameter("give a share above 0 and at most 1, such as 0.95.")
+    return recall
+
+
+Recall = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SHARE",
+        callback=_checked_recall,
+        help="The share of the true neighbours to find, such as 0.95. By default, search is exact.",
+    ),
+]
+Algorithm = Annotated[
+    Literal["auto", "brute", "kd_tree", "ball_tree", "hnsw", "ivf", "ivf_pq"],
+    typer.Option(help="How to search. The last three are approximate."),
+]
+Reduction = Annotated[
+    Literal["pca", "sign", "fjlt"] | None, typer.Option(help="Find candidates in fewer dimensions.")
+]
+ReducedWidth = Annotated[int | None, count("The dimensions after --reduction.")]
+
 _READING = {
     "decimal": Annotated[
         Literal[".", ","] | None, typer.Option(help="The decimal mark, if the file leaves doubt.")

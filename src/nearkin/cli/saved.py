@@ -12,6 +12,8 @@ from nearkin.cli.terminal import warn
 def open_saved(path: Path) -> Any:
     """Like `nearkin.load`, but without the second that importing scikit-learn takes."""
     kind, state = storage.read(path)
+    if kind not in ("Index", "AutoClassifier", "AutoRegressor"):
+        raise ValueError(f"{path} holds a {kind!r}, not a model from 'nearkin fit' or an index.")
     with storage.refusing(path):
         if kind == "Index":
             from nearkin.index import Index

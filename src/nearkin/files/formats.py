@@ -120,9 +120,9 @@ def _delimited(top: list[str], rest: Iterator[str], request: Request) -> Sheet:
 
 
 def _regular(lines: list[str], first: int, separator: str, width: int) -> pl.DataFrame | None:
-    """Lines that each hold `width` cells and no quotes, which Polars splits many times faster."""
+    """Lines that each hold `width` simple cells, which Polars splits many times faster."""
     text = "".join(lines)
-    if '"' in text or text.count(separator) != (width - 1) * len(lines):
+    if text.count(separator) != (width - 1) * len(lines):
         return None
     # With that many separators, a row is short only if another is long, and Polars refuses a long one.
     schema = {str(at): pl.String for at in range(width)}
@@ -132,7 +132,14 @@ def _regular(lines: list[str], first: int, separator: str, width: int) -> pl.Dat
         )
     except pl.exceptions.PolarsError:
         return None
-    return numbered(grid, first) if len(grid) == len(lines) else None
+    if len(grid) != len(lines):
+        return None
+    for column in grid if '"' in text else ():
+        if column.str.contains('"', literal=True).any():
+            if not column.str.contains(r'^(?:"[^"]*"|[^"]*)$').all():
+                return None
+            grid = grid.with_columns(column.str.strip_chars('"'))
+    return numbered(grid, first)
 
 
 def _irregular(

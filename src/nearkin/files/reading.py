@@ -4,6 +4,7 @@ import io
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from nearkin.files.options import LINE, BadFile, Kind, ReadOptions
 from nearkin.files.sampling import Reservoir
 
 STANDARD_INPUT = "-"
+_WORTH_READING_AHEAD = 4 << 20  # bytes. A pipe has no size, and a thread waiting on one would delay Ctrl-C.
 _NUMBER, _SLOT = "\0number", "\0slot"
 
 Source = str | Path | bytes
@@ -50,6 +52,15 @@ def _size_of(stream: io.BufferedReader) -> int:
     start, size = stream.tell(), stream.seek(0, io.SEEK_END)
     stream.seek(start)
     return size
+
+
+def _read_ahead(blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Read each block while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = reader.submit(next, blocks, None)
+            yield block
 
 
 def _latest(blocks: list[pl.DataFrame]) -> pl.DataFrame:
@@ -94,22 +105,13 @@ class TableReader:
         self._size = _size_of(self._stream)
         self._tell = note or warn_of
         self._counted_in = "line"
-        self._rows_read = 0
+        self.progress: float | None = None  # the share that has been read, where that can be known
         with self._closing_on_error():
             self._sheet = open_sheet(self._stream, Request(columns, options, self._note))
             self._counted_in = self._sheet.counted_in
             positions = match_columns(self._sheet.header, columns, optional, others)
         self._positions = {name: at for name, at in positions.items() if name not in skip}
         self._converter = Converter(columns, options, self._sheet.separator, self._note)
-
-    @property
-    def progress(self) -> float | None:
-        """The share of the file that has been read, where that can be known."""
-        if self._sheet.height:
-            return self._rows_read / self._sheet.height
-        if not self._size:
-            return None
-        return 1.0 if self._stream.closed else self._stream.tell() / self._size
 
     @property
     def unread(self) -> list[str]:
@@ -123,9 +125,9 @@ class TableReader:
 
     def blocks(self) -> Iterator[pl.DataFrame]:
         """The rows in order, in blocks of bounded size."""
+        blocks = map(self._converter.convert, self._cells())
         with self._closing_on_error():
-            for block in self._cells():
-                yield self._converter.convert(block)
+            yield from _read_ahead(blocks) if self._size > _WORTH_READING_AHEAD else blocks
 
     def read(self) -> pl.DataFrame:
         """All the rows, so that each of them has a say in what a column holds."""
@@ -157,11 +159,16 @@ class TableReader:
 
     def _cells(self) -> Iterator[pl.DataFrame]:
         chosen = [pl.nth(at).alias(name) for name, at in self._positions.items()]
+        count = 0
         for block in self._sheet.blocks:
             if len(block):
-                self._rows_read += len(block)
+                count += len(block)
+                if self._sheet.height:
+                    self.progress = count / self._sheet.height
+                elif self._size:
+                    self.progress = 1.0 if self._stream.closed else self._stream.tell() / self._size
                 yield block.select(*chosen, LINE)
-        if not self._rows_read:
+        if not count:
             raise BadFile("there are no rows below the header.")
         self._stream.close()
 

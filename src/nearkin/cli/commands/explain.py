@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from nearkin.cli.options import AsJson, Level, ModelFile, TableFile, check_output, reads_a_table
+from nearkin.cli.options import AsJson, Level, ModelFile, TableFile, check_output, count, reads_a_table
 from nearkin.cli.terminal import say, say_json
 from nearkin.files.options import ReadOptions
 
@@ -33,10 +33,7 @@ def explain(
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page with a picture.")] = None,
     as_json: AsJson = False,
-    top: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="How many cases to list. By default 5; in JSON, all."),
-    ] = None,
+    top: Annotated[int | None, count("How many cases to list. By default 5; in JSON, all.")] = None,
     hide: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Show none of this column's cells. Repeatable.")
     ] = None,

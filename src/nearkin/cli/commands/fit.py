@@ -3,7 +3,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from nearkin.cli.options import TableFile, check_output, reads_a_table
+from nearkin.cli.options import (
+    Algorithm,
+    Recall,
+    ReducedWidth,
+    Reduction,
+    TableFile,
+    check_output,
+    count,
+    reads_a_table,
+)
 from nearkin.cli.terminal import progress_bar, say
 from nearkin.files.options import Kind, ReadOptions
 
@@ -40,12 +49,18 @@ def fit(
     plain: Annotated[
         bool, typer.Option("--plain", help="Scale the columns instead of learning a distance.")
     ] = False,
-    k: Annotated[
-        int | None,
-        typer.Option("-k", min=1, metavar="N", help="How many neighbours vote. By default, the best."),
-    ] = None,
+    k: Annotated[int | None, count("How many neighbours vote. By default, the best.", "-k")] = None,
     metric: Annotated[str, typer.Option(metavar="NAME", help="The distance, with --plain.")] = "euclidean",
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Decides which rows are held out.")] = 0,
+    sample: Annotated[
+        int | None, count("Keep only this many random rows; the table may exceed memory.")
+    ] = None,
+    recall: Recall = None,
+    algorithm: Algorithm = "auto",
+    reduction: Reduction = None,
+    reduced_width: ReducedWidth = None,
+    seed: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Decides which rows are sampled and held out.")
+    ] = 0,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -74,7 +89,8 @@ def fit(
     with progress_bar() as show:
         show("reading", None)
         reader = TableReader(table, columns, reading, skip=drop or (), others=True)
-        rows, target = reader.read().rename(reader.spelling), reader.spelling(target)
+        rows, numbers = reader.sample(sample, seed) if sample else (reader.read(), None)
+        rows, target = rows.rename(reader.spelling), reader.spelling(target)
         settings: dict[str, Any] = {
             "id_column": id_column,
             "same": same,
@@ -83,6 +99,8 @@ def fit(
             "plain": plain,
         }
         settings |= {"n_neighbors": k, "metric": metric, "random_state": seed, "progress": show}
+        settings |= {"algorithm": algorithm, "recall": recall}
+        settings |= {"reduction": reduction, "reduced_width": reduced_width}
         with about(reader.name):
             if (task or _task_for(rows[target])) == "classify":
                 rows = rows.with_columns(_as_labels(rows[target]))
@@ -93,7 +111,7 @@ def fit(
                 )
             else:
                 model = TableRegressor(**settings)
-            model.fit(rows, target)
+            model.fit_sample(rows, target, numbers)
     model.save(output)
     say(f"{describe_fit(model)}\n\nSaved {output}")
 

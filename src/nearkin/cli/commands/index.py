@@ -1,24 +1,12 @@
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from nearkin.cli.index_options import DROPPED, ID_COLUMN, IdsFile, MetadataFile, TextColumn, VectorColumn
-from nearkin.cli.options import check_output, reads_a_table
+from nearkin.cli.options import Algorithm, Recall, ReducedWidth, Reduction, check_output, count, reads_a_table
 from nearkin.cli.terminal import progress_bar, say
 from nearkin.files.options import ReadOptions
-
-Algorithm = Literal["auto", "brute", "kd_tree", "ball_tree", "hnsw", "ivf", "ivf_pq"]
-
-
-def _checked_recall(recall: float | None) -> float | None:
-    if recall is not None and not 0 < recall <= 1:
-        raise typer.BadParameter("give a share above 0 and at most 1, such as 0.95.")
-    return recall
-
-
-def _count(description: str) -> object:
-    return typer.Option(min=1, metavar="N", help=description)
 
 
 @reads_a_table
@@ -37,14 +25,7 @@ def index(
             metavar="NAME", help="Such as euclidean (the default), cosine (for text), inner_product."
         ),
     ] = None,
-    recall: Annotated[
-        float | None,
-        typer.Option(
-            metavar="SHARE",
-            callback=_checked_recall,
-            help="The share of the true neighbours to find, such as 0.95. By default, search is exact.",
-        ),
-    ] = None,
+    recall: Recall = None,
     text: TextColumn = None,
     model: Annotated[
         str | None,
@@ -63,7 +44,7 @@ def index(
     category: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Read this column as text. Repeatable.")
     ] = None,
-    algorithm: Annotated[Algorithm, typer.Option(help="By default, whichever is fastest.")] = "auto",
+    algorithm: Algorithm = "auto",
     sample_queries: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Typical queries, on which to measure the recall.")
     ] = None,
@@ -71,13 +52,11 @@ def index(
         str | None,
         typer.Option(metavar="SIZE", help="With --recall: the memory to stay within, such as 2GB."),
     ] = None,
-    reduction: Annotated[
-        Literal["pca", "sign", "fjlt"] | None, typer.Option(help="Narrow the vectors before indexing them.")
-    ] = None,
-    reduced_width: Annotated[int | None, _count("The width after --reduction.")] = None,
-    lists: Annotated[int | None, _count("For ivf and ivf_pq: the number of lists.")] = None,
-    subvectors: Annotated[int | None, _count("For ivf_pq: the codes in each row.")] = None,
-    degree: Annotated[int | None, _count("For hnsw: the links from each row.")] = None,
+    reduction: Reduction = None,
+    reduced_width: ReducedWidth = None,
+    lists: Annotated[int | None, count("For ivf and ivf_pq: the number of lists.")] = None,
+    subvectors: Annotated[int | None, count("For ivf_pq: the codes in each row.")] = None,
+    degree: Annotated[int | None, count("For hnsw: the links from each row.")] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same index.")] = 0,
     *,
     reading: ReadOptions,

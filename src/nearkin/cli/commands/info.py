@@ -1,17 +1,13 @@
 from typing import Annotated
 
-import typer
-
-from nearkin.cli.options import AsJson, SavedFile
+from nearkin.cli.options import AsJson, SavedFile, count
 from nearkin.cli.terminal import progress_bar, say, say_json
 
 
 def info(
     file: SavedFile,
     as_json: AsJson = False,
-    k: Annotated[
-        int, typer.Option("-k", min=1, metavar="N", help="For an index: the k to measure recall at.")
-    ] = 10,
+    k: Annotated[int, count("For an index: the k to measure recall at.", "-k")] = 10,
 ) -> None:
     """Show what a model or an index holds, and how good it is.
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from nearkin.cli.index_options import MovedModel, VectorColumn, Where
-from nearkin.cli.options import ResultFormat, Results, reads_a_table
+from nearkin.cli.options import ResultFormat, Results, count, reads_a_table
 from nearkin.cli.terminal import Progress, progress_bar, say, warn
 from nearkin.files.options import ReadOptions
 
@@ -24,10 +24,7 @@ def search(
             help="A file of vectors. For an index of text: a question, a .txt with one a line, or a table.",
         ),
     ],
-    k: Annotated[
-        int | None,
-        typer.Option("-k", min=1, metavar="N", help=f"Matches for each query. [default: {USUAL_K}]"),
-    ] = None,
+    k: Annotated[int | None, count(f"Matches for each query. By default, {USUAL_K}.", "-k")] = None,
     radius: Annotated[
         float | None,
         typer.Option(metavar="DISTANCE", help="Only matches this near; without -k, all of them."),
@@ -41,9 +38,7 @@ def search(
     ] = None,
     output: Results = None,
     format: ResultFormat = None,
-    effort: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Trade speed for recall; see 'nearkin info'.")
-    ] = None,
+    effort: Annotated[int | None, count("Trade speed for recall; see 'nearkin info'.")] = None,
     text: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of questions.")] = None,
     vectors: VectorColumn = None,
     id_column: Annotated[
