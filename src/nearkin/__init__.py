@@ -32,6 +32,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "distributed":
+        return import_module("nearkin.distributed")
     if name not in _HOMES:
         raise AttributeError(f"module 'nearkin' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"nearkin.{_HOMES[name]}"), name)

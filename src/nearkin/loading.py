@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from nearkin import storage
@@ -22,13 +23,15 @@ def load(path: str | os.PathLike[str]) -> Any:
     Returns
     -------
     Index, AutoClassifier or AutoRegressor
-        Whichever was saved.
+        Whichever was saved. A folder is a `nearkin.distributed.Index`, and needs a Dask client.
 
     Raises
     ------
     ValueError
         If the file is not a nearkin file, is damaged, or needs a later release.
     """
+    if (Path(path).expanduser() / "manifest.nearkin").is_file():
+        return import_module("nearkin.distributed").load(path)
     kind, state = storage.read(path)
     if kind not in _HOMES:
         raise storage.FileError(

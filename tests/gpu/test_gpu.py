@@ -12,6 +12,7 @@ import pytest
 from search.checking import assert_same, scopes
 
 import nearkin
+from nearkin.cli import run
 from nearkin.metrics import resolve_metric
 from nearkin.search import EVERY_ROW, Searcher
 from nearkin.search.devices import on_device
@@ -170,6 +171,21 @@ def test_the_estimators(torch, device, on_cpu):
     assert gpu._stored.searcher.device == "cuda"
     np.testing.assert_array_equal(gpu.predict_proba(None), cpu.fit(rows, labels).predict_proba(None))
     assert not on_cpu
+
+
+def test_the_command_line(tmp_path, capsys, monkeypatch):
+    from nearkin.search.gpu.slab import Slab
+
+    monkeypatch.chdir(tmp_path)
+    np.save("queries.npy", normal(2, 4, 1))
+    nearkin.Index(normal(50, 4)).save("index.nearkin")
+    searches, search = [], Slab.nearest
+    monkeypatch.setattr(Slab, "nearest", lambda *given: searches.append(1) or search(*given))
+    outputs = []
+    for device in "cpu", "cuda":
+        assert run(["search", "index.nearkin", "queries.npy", "--device", device]) == 0
+        outputs.append(capsys.readouterr().out)
+    assert (outputs[0], searches) == (outputs[1], [1])
 
 
 def test_the_kernels_compile_for_an_h100(request, tmp_path):

@@ -3,6 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
+from nearkin.cli.cluster import Scheduler, index_on_cluster
 from nearkin.cli.index_options import DROPPED, ID_COLUMN, IdsFile, MetadataFile, TextColumn, VectorColumn
 from nearkin.cli.options import Algorithm, Recall, ReducedWidth, Reduction, check_output, count, reads_a_table
 from nearkin.cli.terminal import progress_bar, say
@@ -58,6 +59,7 @@ def index(
     subvectors: Annotated[int | None, count("For ivf_pq: the codes in each row.")] = None,
     degree: Annotated[int | None, count("For hnsw: the links from each row.")] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same index.")] = 0,
+    scheduler: Scheduler = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -78,7 +80,6 @@ def index(
     from nearkin.metrics import resolve_metric
     from nearkin.text import DEFAULT_MODEL, Embedder
 
-    check_output(output, source, ids, metadata, sample_queries)
     if model and not text:
         raise ValueError("--model embeds a column of text. Name the column with --text.")
     resolve_metric(metric or "euclidean")
@@ -95,6 +96,11 @@ def index(
     settings: dict[str, Any] = {"algorithm": algorithm, "recall": recall, "memory": memory, "seed": seed}
     settings |= {"reduction": reduction, "reduced_width": reduced_width}
     settings |= {"lists": lists, "subvectors": subvectors, "degree": degree}
+    if scheduler:
+        if sample_queries:
+            settings["sample_queries"] = read_queries(sample_queries, Layout(), None, reading).vectors
+        return index_on_cluster(scheduler, source, output, layout, metric, settings)
+    check_output(output, source, ids, metadata, sample_queries)
     with progress_bar() as show:
         show("reading", None)
         rows = read_collection(source, layout, reading, lambda share: show("reading", share))

@@ -1,9 +1,10 @@
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
+from nearkin.cli.cluster import Scheduler, searchable
 from nearkin.cli.index_options import MovedModel, VectorColumn, Where
 from nearkin.cli.options import ResultFormat, Results, count, reads_a_table
 from nearkin.cli.terminal import Progress, progress_bar, say, warn
@@ -46,6 +47,8 @@ def search(
         typer.Option("--id", metavar="COLUMN", help="The column that names each query, if not 'id'."),
     ] = None,
     model: MovedModel = None,
+    device: Annotated[Literal["cpu", "cuda"], typer.Option(help="Where to search an exact index.")] = "cpu",
+    scheduler: Scheduler = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -61,7 +64,6 @@ def search(
     from nearkin.cli.destination import Destination
     from nearkin.cli.passages import as_passages
     from nearkin.cli.queries import is_question, questions, read_queries
-    from nearkin.cli.saved import open_index
     from nearkin.files.collection import Layout
     from nearkin.files.conditions import column_named, filter_from
     from nearkin.files.errors import about
@@ -70,41 +72,41 @@ def search(
 
     if not queries.strip():
         raise ValueError("the question is empty.")
-    index = open_index(index_file)
-    is_typed = is_question(queries) and (has_text(index) or " " in queries)
-    destination = Destination(output, format, index_file, None if is_typed else Path(queries))
-    conditions = filter_from(where or (), index.column_kinds)
-    named = [column_named(name, index.columns, "--show") for name in shown or () if name != "id"]
-    matches = Matches(index, named if shown else index.columns)
-    if conditions:
-        with about("--where"):
-            if not len(index.select(conditions)):
-                warn(f"no row of {index_file} passes --where.")
-    with progress_bar(wanted=not is_typed) as show:
-        show("reading", None)
-        if is_typed:
-            names, points, texts = questions([queries])
-        else:
-            layout = Layout(text, vectors, id_column)
-            names, points, texts = read_queries(Path(queries), layout, text_column(index), reading)
-        if texts:
-            points = Embedder.of(index, model).questions(texts, lambda share: show("embedding", share))
+    with searchable(index_file, scheduler, device) as index:
+        is_typed = is_question(queries) and (has_text(index) or " " in queries)
+        destination = Destination(output, format, index_file, None if is_typed else Path(queries))
+        conditions = filter_from(where or (), index.column_kinds)
+        named = [column_named(name, index.columns, "--show") for name in shown or () if name != "id"]
+        matches = Matches(index, named if shown else index.columns)
+        if conditions:
+            with about("--where"):
+                if not len(index.select(conditions)):
+                    warn(f"no row of {index_file} passes --where.")
+        with progress_bar(wanted=not is_typed) as show:
+            show("reading", None)
+            if is_typed:
+                names, points, texts = questions([queries])
+            else:
+                layout = Layout(text, vectors, id_column)
+                names, points, texts = read_queries(Path(queries), layout, text_column(index), reading)
+            if texts:
+                points = Embedder.of(index, model).questions(texts, lambda share: show("embedding", share))
 
-    def tables(show: Progress) -> Iterator[Any]:
-        step = max(1, MATCHES_AT_ONCE // (k or (USUAL_K if radius is None else MATCHES_IN_A_RADIUS)))
-        for first in range(0, len(points), step):
-            show("searching", first / len(points))
-            with about(index_file if is_typed else queries):
-                found = _found(index, points[first : first + step], k, radius, conditions, effort)
-            table = matches.table(names[first : first + step], *found)
-            yield table if radius is None else table.filter(table["distance"] <= radius)
+        def tables(show: Progress) -> Iterator[Any]:
+            step = max(1, MATCHES_AT_ONCE // (k or (USUAL_K if radius is None else MATCHES_IN_A_RADIUS)))
+            for first in range(0, len(points), step):
+                show("searching", first / len(points))
+                with about(index_file if is_typed else queries):
+                    found = _found(index, points[first : first + step], k, radius, conditions, effort)
+                table = matches.table(names[first : first + step], *found)
+                yield table if radius is None else table.filter(table["distance"] <= radius)
 
-    if is_typed and not output and not format:
-        if passages := as_passages(next(tables(lambda stage, share: None)), text_column(index)):
-            say(passages)
-        return
-    with progress_bar(wanted=not destination.is_terminal) as show:
-        destination.write(tables(show))
+        if is_typed and not output and not format:
+            if passages := as_passages(next(tables(lambda stage, share: None)), text_column(index)):
+                say(passages)
+            return
+        with progress_bar(wanted=not destination.is_terminal) as show:
+            destination.write(tables(show))
 
 
 def _found(
