@@ -11,7 +11,7 @@ demo: $(VENV)/installed
 	$(BIN)/nearkin explain build/penguins.nearkin examples/new_penguins.csv --row 0
 
 test: lint
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/installed-for-tests
 	$(BIN)/ruff check .
@@ -32,4 +32,6 @@ $(VENV)/installed: pyproject.toml | $(BIN)/pip
 
 $(VENV)/installed-for-tests: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q --disable-pip-version-check -e '.[test]'
+	# The tests use only the SageMaker SDK's serializers, and its dependencies would pin old libraries.
+	$(BIN)/pip install -q --disable-pip-version-check --no-deps sagemaker==2.257.7
 	touch $@ $(VENV)/installed

@@ -9,11 +9,13 @@ from typing import Any
 SETTLE_SECONDS = 0.12
 
 
-def best_seconds(work: Callable[[], Any], budget: float = 0.5, most_runs: int = 15) -> tuple[float, Any]:
-    """The fastest of as many runs as fit in the budget, and the result. A run under 2 s is repeated."""
+def best_seconds(
+    work: Callable[[], Any], budget: float = 0.5, most_runs: int = 15, repeat_under: float = 2
+) -> tuple[float, Any]:
+    """The fastest of as many runs as fit in the budget, and the result. A short run is always repeated."""
     time.sleep(SETTLE_SECONDS)
     times: list[float] = []
-    while len(times) < most_runs and (sum(times) < budget or (len(times) < 2 and times[0] < 2)):
+    while len(times) < most_runs and (sum(times) < budget or (len(times) < 2 and times[0] < repeat_under)):
         start = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - start)
