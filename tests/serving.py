@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from nearkin.server.access import Access
-from nearkin.server.calls import MEBIBYTE
+from nearkin.server.calls import MEBIBYTE, Call, MediaType
+from nearkin.server.lanes import together
 from nearkin.server.running import Server
 
 PATIENCE = 300  # seconds; a first answer may wait for kernels to compile on a busy machine
@@ -100,3 +101,17 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def as_call(data, accept="", **query):
+    """Text is sent as CSV, and anything else as JSON."""
+    body, name = (data, "text/csv") if isinstance(data, str) else (json.dumps(data), "application/json")
+    return Call(body.encode(), MediaType.of(name), accept, list(query.items()))
+
+
+def gathered(action, calls):
+    """Which calls are answered together, having checked that each of those gets its own reply."""
+    replies = together([(action.gathering, call) for call in calls])
+    for call, reply in zip(calls, replies, strict=True):
+        assert reply is None or reply == action.alone(call)
+    return [reply is not None for reply in replies]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_matrix
 from scipy.spatial.distance import cdist
-from serving import command, serving
+from serving import as_call, command, gathered, serving
 
 from nearkin.cli import run
 from nearkin.sagemaker.invocations import JSON_LINES, open_service
@@ -101,6 +101,15 @@ def test_sparse_records_with_labels(endpoint, sdk):
     assert labels_in(endpoint.send("/invocations", records.getvalue(), RECORDIO)) == [
         *EXPECTED["predicted_label"]
     ]
+
+
+def test_single_rows_together_get_their_own_replies(trained):
+    accepts = [JSON, f"{JSON_LINES}; verbose=true", RECORDIO]
+    calls = [as_call({"instances": [row]}, accept) for accept in accepts for row in DENSE]
+    calls += map(as_call, ["1,2,3\n", "1,2,3\n\n4,5,6", "1,2", ""])
+    assert (
+        gathered(open_service(trained.model_file).actions["/invocations"], calls) == [True] * 13 + [False] * 3
+    )
 
 
 def test_a_chunked_batch_keeps_its_order(endpoint):

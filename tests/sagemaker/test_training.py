@@ -117,6 +117,7 @@ def test_a_reduction_shrinks_the_model_and_keeps_distances(job, reduction, capsy
         ({"index_type": "faiss.IVFFlat", "faiss_index_ivf_nlists": "auto"}, "ivf"),
         ({"index_type": "faiss.IVFFlat", "faiss_index_ivf_nlists": 30, "index_metric": "COSINE"}, "ivf"),
         ({"index_type": "faiss.IVFFlat", "index_metric": "INNER_PRODUCT", "faiss_index_pq_m": 4}, "ivf"),
+        ({"index_type": "faiss.IVFPQ", "faiss_index_pq_m": 7}, "ivf_pq"),
     ],
 )
 def test_approximate_indexes_find_nearly_all_the_neighbours(job, settings, algorithm):

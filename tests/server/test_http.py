@@ -15,7 +15,7 @@ from serving import answer_on, serving
 
 from nearkin.cli import run
 from nearkin.server.access import Access
-from nearkin.server.calls import Refusal, Reply, Service
+from nearkin.server.calls import Action, Refusal, Reply, Service
 
 TOKEN = "0123456789abcdef"
 QUERY = {"query": [1, 2, 3, 4]}
@@ -127,7 +127,7 @@ def test_health_and_small_requests_do_not_wait_for_batches(files):
             finish.wait()
         return Reply(b"{}")
 
-    with serving(files / "documents", lambda path: Service({"/work": work}, {})) as client:
+    with serving(files / "documents", lambda path: Service({"/work": Action(work)}, {})) as client:
         with ThreadPoolExecutor(8) as pool:
             batches = [pool.submit(client.send, "/work", bytes(100_000)) for _ in range(8)]
             try:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,15 @@ from nearkin.server.calls import (
     CSV,
     JSON,
     MEBIBYTE,
+    REHEARSED_ROWS,
+    Action,
     Call,
+    Gathering,
     MediaType,
     Refusal,
     Reply,
     Service,
+    Single,
     from_json,
     joined,
     json_reply,
@@ -40,14 +45,30 @@ _BATCH_SETTINGS = {"MaxConcurrentTransforms": 2, "BatchStrategy": "MULTI_RECORD"
 
 def open_service(path: Path) -> Service:
     model = Model.load(path)
-    for count in 1, model.rows_at_once:  # so that no request waits for structures or kernels
-        model.vote(np.random.default_rng(0).random((min(count, 64), model.settings.feature_dim)))
-    return Service({"/invocations": partial(invoke, model)}, {"/execution-parameters": _BATCH_SETTINGS})
+    for count in REHEARSED_ROWS:
+        model.vote(np.random.default_rng(0).random((count, model.settings.feature_dim)))
+    action = Action(partial(_invoke, model), Gathering(partial(_single, model), partial(_invoke_each, model)))
+    return Service({"/invocations": action}, {"/execution-parameters": _BATCH_SETTINGS})
 
 
-def invoke(model: Model, call: Call) -> Reply:
-    media_type, verbose = _accepted(call.accept)
-    votes = map(model.vote, _filled(_features(call, model.settings.feature_dim, model.rows_at_once)))
+def _invoke(model: Model, call: Call) -> Reply:
+    accepted = _accepted(call.accept)
+    blocks = _filled(_features(call, model.settings.feature_dim, model.rows_at_once))
+    return _reply(map(model.vote, blocks), *accepted)
+
+
+def _single(model: Model, call: Call) -> Single | None:
+    blocks = list(islice(_features(call, model.settings.feature_dim, 1), 2))
+    return Single(call.accept, blocks[0]) if len(blocks) == 1 else None
+
+
+def _invoke_each(model: Model, accept: str, rows: list[Vectors]) -> Iterator[Reply]:
+    accepted, votes = _accepted(accept), model.vote(np.concatenate(rows))
+    for row in range(len(rows)):
+        yield _reply([Votes._make(part[row : row + 1] for part in votes)], *accepted)
+
+
+def _reply(votes: Iterable[Votes], media_type: str, verbose: bool) -> Reply:
     blocks = (_predictions(block, verbose, as_lists=media_type == RECORDIO) for block in votes)
     if media_type == JSON:
         return json_reply("predictions", blocks)

@@ -1,27 +1,17 @@
 """HTTP around a service: checks, limits, threads and errors."""
 
-import asyncio
-from concurrent.futures import Executor
 from http import HTTPStatus
-from typing import NamedTuple
 
 from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 
 from nearkin.server.access import Access
 from nearkin.server.calls import JSON, MEBIBYTE, Call, MediaType, Refusal, Reply, to_json
+from nearkin.server.lanes import Lanes
 from nearkin.server.watching import Watched
 
-_SMALL_BODY_BYTES = 64 << 10
 _LONGEST_MESSAGE = 1_000
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
-
-
-class Lanes(NamedTuple):
-    """No answer is worked out on the event loop, and a small request never queues behind a batch."""
-
-    small: Executor
-    large: Executor
 
 
 def application(watched: Watched, access: Access, most_body_bytes: int, lanes: Lanes) -> FastAPI:
@@ -38,8 +28,7 @@ def application(watched: Watched, access: Access, most_body_bytes: int, lanes: L
             body = await _body(request, most_body_bytes)
             query = request.query_params.multi_items() if request.scope["query_string"] else ()
             call = Call(body, MediaType.of(headers.get("content-type", "")), headers.get("accept", ""), query)
-            lane = lanes.small if len(body) <= _SMALL_BODY_BYTES else lanes.large
-            return await asyncio.get_running_loop().run_in_executor(lane, service.actions[path], call)
+            return await lanes.answer(service.actions[path], call)
         if request.method in ("GET", "HEAD") and path in service.pages:
             return Reply(to_json(service.pages[path]))
         offered = [*(f"POST {each}" for each in service.actions), *(f"GET {each}" for each in service.pages)]

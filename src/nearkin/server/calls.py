@@ -2,7 +2,7 @@
 
 import codecs
 import io
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, BinaryIO, NamedTuple
 
@@ -11,6 +11,10 @@ import pydantic_core
 JSON, CSV = "application/json", "text/csv"
 MEBIBYTE = 1 << 20
 MOST_REPLY_BYTES = 256 * MEBIBYTE
+# A service answers batches of these sizes as it opens, so that no request waits for structures or kernels.
+REHEARSED_ROWS = 1, 4, 64
+
+Query = Sequence[tuple[str, str]]  # the names and values in a query string
 
 
 class Refusal(Exception):
@@ -45,7 +49,7 @@ class Call(NamedTuple):
     body: bytes
     content_type: MediaType
     accept: str = ""
-    query: Sequence[tuple[str, str]] = ()
+    query: Query = ()
 
     def format(self, known: Collection[str]) -> str:
         """The body's media type, which must be one of `known`."""
@@ -65,10 +69,29 @@ class Reply(NamedTuple):
     media_type: str = JSON
 
 
+class Single(NamedTuple):
+    """A call for one row. Those with equal `options` can be answered together."""
+
+    options: Hashable
+    row: Any
+
+
+class Gathering(NamedTuple):
+    """A way to answer many calls at once, each as it would be answered alone. None declines a call."""
+
+    read: Callable[[Call], Single | None]
+    answer: Callable[[Any, list[Any]], Iterable[Reply | None]]  # from the options and the rows
+
+
+class Action(NamedTuple):
+    alone: Callable[[Call], Reply]  # called from many threads
+    gathering: Gathering | None = None
+
+
 class Service(NamedTuple):
     """All that is served from one version of a file, by path."""
 
-    actions: Mapping[str, Callable[[Call], Reply]]  # POST; called from many threads
+    actions: Mapping[str, Action]  # POST
     pages: Mapping[str, Any]  # GET, as JSON
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from nearkin.server.calls import Query
 from nearkin.tables.notices import suggestion
 
 MOST_EXPLAINED = 1_000
@@ -54,7 +55,7 @@ _REPEATABLE = ("hide", "where", "show")
 Kind = TypeVar("Kind", bound=BaseModel)
 
 
-def options_of(kind: type[Kind], query: Sequence[tuple[str, str]], body: Mapping[str, Any]) -> Kind:
+def options_of(kind: type[Kind], query: Query, body: Mapping[str, Any]) -> Kind:
     """Options come in the query string, or beside the data in a JSON body."""
     given: dict[str, Any] = {}
     for name, value in query:

@@ -5,19 +5,17 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import uvicorn
 
 from nearkin.server.access import Access
-from nearkin.server.application import Lanes, application
+from nearkin.server.application import application
 from nearkin.server.calls import Service
+from nearkin.server.lanes import Lanes
 from nearkin.server.watching import Report, Watched
 
 GRACE_SECONDS = 60
-BATCHES_AT_ONCE = 2  # each already uses every core for its search
-_SMALL_REQUESTS_AT_ONCE = 4
 # Longer than load balancers keep an idle connection, or they would send on one that is being closed.
 _KEEP_ALIVE_SECONDS = 75
 # A health check waits this long for the interpreter, several times over, while a batch is being worked on.
@@ -46,7 +44,7 @@ class Server:
         self.url = f"http://{host}:{self._socket.getsockname()[1]}"
         self._greeting = f"Serving {path} at {self.url}: POST {', '.join(self._watched.service.actions)}"
         self._report = report
-        self._lanes = Lanes(ThreadPoolExecutor(_SMALL_REQUESTS_AT_ONCE), ThreadPoolExecutor(BATCHES_AT_ONCE))
+        self._lanes = Lanes()
         config = uvicorn.Config(
             application(self._watched, access, most_body_bytes, self._lanes),
             http="zttp",  # unlike httptools, it limits the size of headers
@@ -65,7 +63,7 @@ class Server:
     def run(self) -> None:
         """Answer until `stop`, then finish the requests that have begun."""
         self._report(self._greeting)
-        with self._socket, self._lanes.small, self._lanes.large, self._watched.watching():
+        with self._socket, self._lanes.running(), self._watched.watching():
             self._uvicorn.run([self._socket])
 
     def stop(self) -> None:

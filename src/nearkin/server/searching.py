@@ -1,13 +1,25 @@
 """/search, for an index."""
 
+import json
 from collections.abc import Iterator
-from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from nearkin.files.conditions import column_named, filter_from
-from nearkin.server.calls import CSV, JSON, Call, Reply, check_count, from_json, json_reply, shown
+from nearkin.server.calls import (
+    CSV,
+    JSON,
+    Call,
+    Query,
+    Reply,
+    Single,
+    check_count,
+    from_json,
+    json_reply,
+    shown,
+)
 from nearkin.server.options import MOST_CHARACTERS, MOST_MATCHES, Policy, SearchOptions, options_of
 from nearkin.server.vectors import Vectors, csv_blocks, json_vector, rows_at_once
 from nearkin.text import Embedder, has_text
@@ -26,18 +38,40 @@ class Finder:
     def search(self, call: Call) -> Reply:
         if call.format((JSON, CSV)) == JSON:
             given, beside = _split(from_json(call.body))
-            options = self._options(call, beside)
+            options = self._options(call.query, beside)
             self._check_size(len(given), options.k)
-            read = partial(self._json_queries, given)
+            queries = self._json_queries(given)
         else:
-            options = self._options(call, {})
-            read = partial(self._csv_queries, call, options.k)
-        where, columns = self._filter(options.where), self._named(options.show, "show")
-        distances, ids = self.index.search(read(), options.k, where=where, effort=options.effort)
-        return json_reply("matches", self._matches(distances, ids, options.radius, columns))
+            options = self._options(call.query, {})
+            queries = self._csv_queries(call, options.k)
+        return json_reply("matches", self._found(queries, options))
 
-    def _options(self, call: Call, beside: dict[str, Any]) -> SearchOptions:
-        options = options_of(SearchOptions, call.query, beside)
+    def single(self, call: Call) -> Single | None:
+        if call.format((JSON, CSV)) == JSON:
+            given, beside = _split(from_json(call.body))
+            if len(given) > 1 or isinstance(next(iter(given.values())), str):
+                return None
+            queries = self._json_queries(given)
+        elif b"\n" not in call.body.rstrip():
+            beside, queries = {}, self._csv_queries(call, 1)
+        else:
+            return None
+        # As text, so that they can be compared, and checked once for all who share them.
+        return Single((tuple(call.query), json.dumps(beside)), queries[0]) if len(queries) == 1 else None
+
+    def search_each(self, given: tuple[Query, str], queries: list[Vectors]) -> Iterator[Reply]:
+        options = self._options(given[0], json.loads(given[1]))
+        self._check_size(len(queries), options.k)
+        for matches in chain.from_iterable(self._found(np.array(queries), options)):
+            yield json_reply("matches", [[matches]])
+
+    def _found(self, queries: Any, options: SearchOptions) -> Iterator[Any]:
+        where, columns = self._filter(options.where), self._named(options.show, "show")
+        distances, ids = self.index.search(queries, options.k, where=where, effort=options.effort)
+        return self._matches(distances, ids, options.radius, columns)
+
+    def _options(self, query: Query, beside: dict[str, Any]) -> SearchOptions:
+        options = options_of(SearchOptions, query, beside)
         if "k" not in options.model_fields_set:
             options.k = min(options.k, self.policy.most_k)
         if options.k > self.policy.most_k:

@@ -8,16 +8,24 @@ import numpy as np
 
 from nearkin.index import Index
 from nearkin.server import description
-from nearkin.server.calls import JSON, Call, MediaType, Reply, Service, to_json
+from nearkin.server.calls import (
+    JSON,
+    REHEARSED_ROWS,
+    Action,
+    Call,
+    Gathering,
+    MediaType,
+    Reply,
+    Service,
+    to_json,
+)
 from nearkin.server.options import Policy
 from nearkin.server.predicting import Predictor
 from nearkin.server.searching import Finder
 
-_REHEARSED_ROWS = 64
-
 
 def open_service(path: Path, load: Callable[[Path], Any], policy: Policy) -> Service:
-    """Load a file and answer from it once, so that no request waits for checks, structures or kernels."""
+    """Load a file and try it out, which also verifies all of a large one."""
     loaded = load(path)
     if isinstance(loaded, Index):
         return _of_index(Finder(loaded, policy), path.name)
@@ -25,16 +33,16 @@ def open_service(path: Path, load: Callable[[Path], Any], policy: Policy) -> Ser
 
 
 def _rehearse(action: Callable[[Call], Reply], name: str, row: Any, most_rows: int) -> None:
-    for count in 1, min(_REHEARSED_ROWS, most_rows):
+    for count in {min(count, most_rows) for count in REHEARSED_ROWS}:
         action(Call(to_json({name: [row] * count}), MediaType.of(JSON)))
 
 
 def _of_model(predictor: Predictor, title: str) -> Service:
     model, policy, row = predictor.model, predictor.policy, description.example_row(predictor)
-    actions = {"/predict": predictor.predict}
+    actions = {"/predict": Action(predictor.predict, Gathering(predictor.single, predictor.predict_each))}
     _rehearse(predictor.predict, "rows", row, policy.most_rows)
     if policy.explain:
-        actions["/explain"] = predictor.explain
+        actions["/explain"] = Action(predictor.explain)
         _rehearse(predictor.explain, "rows", row, 1)
     summary = {
         "kind": "regressor" if predictor.classes is None else "classifier",
@@ -61,4 +69,4 @@ def _of_index(finder: Finder, title: str) -> Service:
         "takes_text": finder.embedder is not None,
     }
     pages = {"/": summary, "/openapi.json": description.of_index(finder, title)}
-    return Service({"/search": finder.search}, pages)
+    return Service({"/search": Action(finder.search, Gathering(finder.single, finder.search_each))}, pages)
