@@ -17,9 +17,10 @@ def describe_index(index: Any, path: Path) -> str:
         facts["Ids"] += f", from column {id_column!r}"
     if index.columns:
         facts["Metadata"] = series([f"{name} ({kind})" for name, kind in index.column_kinds.items()], 12)
-    plan = index.plan
-    if plan.recall is None:
-        facts["Search"] = "exact" if index.recall is None else f"exact: {plan.reason}"
+    if index.recall is None:
+        facts["Search"] = "exact"
+    elif (plan := index.plan).recall is None:
+        facts["Search"] = f"exact: {plan.reason}"
     else:
         facts["Search"] = f"{plan.algorithm} at effort {plan.effort:,}"
         facts["Recall"] = f"{plan.recall:.3f} measured at k={plan.k}, for the {index.recall:g} asked"
