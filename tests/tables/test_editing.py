@@ -1,5 +1,6 @@
 """Adding, removing, refitting and saving."""
 
+import contextlib
 import copy
 import subprocess
 import sys
@@ -11,7 +12,9 @@ import pytest
 from sklearn.base import clone
 
 import nearkin
-from nearkin import AutoClassifier, AutoRegressor, storage
+from nearkin import AutoClassifier, AutoRegressor, storage, tables
+from nearkin.kernels.embedding import embed
+from nearkin.tables import spaces
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearkin.tables.DataWarning")
 
@@ -159,7 +162,53 @@ def test_a_file_with_good_checksums_and_bad_contents_is_refused(regressor, tmp_p
         nearkin.load(tmp_path / "model")
 
 
-def test_a_file_from_the_first_release_still_opens():
+def _leaves(node):
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        if isinstance(child, dict | list):
+            yield from _leaves(child if isinstance(child, dict) or len(child) < 8 else [])
+
+
+def _spoiled(value, random):
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        wild = np.full_like(value, np.iinfo(value.dtype).max if value.dtype.kind == "i" else np.inf)
+        choices = [value[:-1], value[..., :0], value[None], -value, wild, value.astype(np.int8), None]
+    elif isinstance(value, list):
+        choices = [[], value[:1], value[::-1], value + value, ["a", "b", "c"], [1e308], None]
+    else:
+        choices = [None, -1, 2**40, 1e308, "", "home", "time of day", "category", "number", [], {}]
+    return choices[random.integers(len(choices))]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_no_file_makes_a_kernel_read_out_of_bounds(regressor, loans, tmp_path, monkeypatch):
+    def watched(rows, chosen, table, points):
+        assert len(table) == rows.offsets[-1]
+        assert points.shape == (len(chosen), table.shape[1])
+        assert ((rows.positions >= 0) & (rows.positions <= np.diff(rows.offsets) - 1)).all()
+        assert ((chosen >= 0) & (chosen < len(rows.positions))).all()
+        embed(rows, chosen, table, points)
+
+    monkeypatch.setattr(spaces, "embed", watched)
+    regressor.save(tmp_path / "model")
+    (kind, clean), new = storage.read(tmp_path / "model"), loans(2, seed=1)[0].assign(home=["boat", None])
+    random, answered = np.random.default_rng(0), 0
+    for _ in range(1000):
+        state = copy.deepcopy(clean)
+        places = list(_leaves(state))
+        node, key = places[random.integers(len(places))]
+        node[key] = _spoiled(node[key], random)
+        try:
+            with storage.refusing("model"):
+                model = tables.restore(kind, state)
+        except storage.FileError:
+            continue
+        with contextlib.suppress(ValueError):
+            answered += len(model.predict(new)) == 2
+    assert 50 < answered < 500
+
+
+def test_a_kept_file_still_opens():
     model = nearkin.load(Path(__file__).with_name("format-1.nearkin"))
     why = model.explain({"size": 3.0, "colour": "red"})[0]
     assert why.prediction == pytest.approx(16, abs=0.5)

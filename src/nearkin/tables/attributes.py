@@ -80,6 +80,11 @@ class FittedAttributes:
         return self._fitted.space.place(self._fitted.cases.cells).points
 
     @property
+    def n_dimensions_(self) -> int:
+        """How many coordinates a point has."""
+        return self._fitted.space.place(self._fitted.cases.cells.take([0])).points.shape[1]
+
+    @property
     def held_out_(self) -> Evaluation:
         """Predictions and scores for stored rows, each from other rows and a metric not fitted on it."""
         return self._fitted.evaluation

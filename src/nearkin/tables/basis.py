@@ -6,18 +6,18 @@ from numpy.typing import NDArray
 from nearkin.kernels.descent import Basis
 from nearkin.tables.encoding import Encoder, Feature
 
-RAMP = 3.2
+ROUGHNESS, _MOST_ROUGHNESS = 1.7, 2.5
 SLOPE = 1.5
 HALF_TRUSTED_ROWS = 5
 
 
-def _number_shapes(feature: Feature) -> NDArray[np.float64]:
+def _number_shapes(feature: Feature, roughness: float) -> NDArray[np.float64]:
     """At each knot: a slope by rank, a ramp for each gap between knots, and a slope by value."""
     knots, count = feature.knots / (np.abs(feature.knots).max() or 1), len(feature.knots)
     shapes = np.zeros((count, count + 1))
     if count == 1:
         return shapes
-    shapes[:, :count] = np.tri(count) * min(1, RAMP / np.sqrt(count - 1))
+    shapes[:, :count] = np.tri(count) * min(1, roughness / np.sqrt(count - 1))
     shapes[:, 0] = np.linspace(0, SLOPE, count)
     if count > 4:
         span = knots[-2] - knots[1]
@@ -26,19 +26,31 @@ def _number_shapes(feature: Feature) -> NDArray[np.float64]:
     return shapes - shapes.mean(axis=0)
 
 
-def basis_of(encoder: Encoder) -> Basis:
+def basis_of(encoder: Encoder, rows: int) -> Basis:
     """A number's knots share weights, so that its vector changes smoothly. Any other slot has its own."""
-    counts, sources, factors = [], [], []
+    # Bends are learned only as readily as there are rows to support them: embeddings stay nearly linear.
+    roughness = min(ROUGHNESS * (rows / len(encoder.features) / 100) ** 0.35, _MOST_ROUGHNESS)
+    counts, sources, factors, carries = [], [], [], []
     for feature, offset in zip(encoder.features, encoder.offsets.tolist(), strict=False):
         knots = len(feature.knots)
         if knots:
             # The slope by value borrows the weights of the slot for other levels, which a number never uses.
-            factors.append(_number_shapes(feature).ravel())
-            sources.append(np.tile(np.arange(offset, offset + knots + 1), knots))
+            changes = np.diff(_number_shapes(feature, roughness), axis=0, prepend=0)
+            is_term = np.eye(knots, knots + 1, dtype=bool)
+            is_term[0] = is_term[:, 0] = is_term[:, -1] = True
+            factors.append(changes[is_term])
+            sources.append(offset + np.nonzero(is_term)[1])
+            counts += is_term.sum(axis=1).tolist()
         factors.append(np.ones(feature.slots - knots))
         sources.append(np.arange(offset + knots, offset + feature.slots))
-        counts += [knots + 1] * knots + [1] * (feature.slots - knots)
-    return Basis(np.cumsum([0, *counts]), np.concatenate(sources), np.concatenate(factors).astype(np.float32))
+        counts += [1] * (feature.slots - knots)
+        carries += [0 < slot < knots for slot in range(feature.slots)]
+    return Basis(
+        np.cumsum([0, *counts]),
+        np.concatenate(sources),
+        np.concatenate(factors).astype(np.float32),
+        np.array(carries, np.float32),
+    )
 
 
 def scaled(basis: Basis, encoder: Encoder, scales: NDArray[np.float32], usage: NDArray[np.float32]) -> Basis:

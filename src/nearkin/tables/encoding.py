@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from nearkin.kernels.embedding import locate
 from nearkin.tables.schema import Cells, Schema
 
-RAMPS = 16
+_LEAST_RAMPS, _MOST_RAMPS = 16, 32
+_TAIL_CROWDING = 0.7
 _ALL_RAMPS = 2000  # shared among the numbers of a wide table, down to one each
 _LEVELS_ALWAYS_KEPT = 32  # beyond these, a level seen once shares a slot with those never seen
 _DAY = 86_400.0
@@ -59,7 +60,9 @@ def _knots(values: NDArray[Any], ramps: int) -> NDArray[np.float64]:
     # A value that fills most of a column, such as zero, must not use up the knots.
     counts = np.diff(np.append(np.searchsorted(finite, distinct), len(finite)))
     mass = np.cumsum(np.minimum(counts, len(finite) / ramps))
-    chosen = np.searchsorted(mass, np.linspace(0, mass[-1], ramps + 1)[1:-1])
+    # Closer together in the tails, where a few rows span much of the range.
+    turns = np.linspace(0, 2 * np.pi, ramps + 1)[1:-1]
+    chosen = np.searchsorted(mass, mass[-1] * (turns - _TAIL_CROWDING * np.sin(turns)) / (2 * np.pi))
     return _rounded(np.unique(distinct[[0, *chosen, -1]]))
 
 
@@ -81,7 +84,8 @@ class Encoder:
 
     @classmethod
     def fit(cls, schema: Schema, cells: Cells, cycles: bool = True) -> "Encoder":
-        ramps = int(np.clip(_ALL_RAMPS // max(len(schema.numeric), 1), 1, RAMPS))
+        ramps = int(np.clip(len(cells) ** 0.5 / 2, _LEAST_RAMPS, _MOST_RAMPS))
+        ramps = int(np.clip(_ALL_RAMPS // max(len(schema.numeric), 1), 1, ramps))
         features = []
         for name in schema.used:
             if name in schema.numeric:

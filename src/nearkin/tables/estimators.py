@@ -162,17 +162,13 @@ class LearnedMetric(TransformerMixin, _TakesTables):
     def transform(self, X: Any) -> NDArray[np.float64]:
         """The rows as points, with shape (rows, dimensions)."""
         check_is_fitted(self)
-        return self._model.coordinates(self.schema_.aligned(read_table(X), type(self).__name__)).astype(
-            np.float64
-        )
+        table = self.schema_.aligned(read_table(X), type(self).__name__)
+        return self._model.coordinates(table).astype(np.float64)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """A name for each dimension."""
         check_is_fitted(self)
-        dimensions = self._model._fitted.space.place(self._model._fitted.cases.cells.take([0])).points.shape[
-            1
-        ]
-        return np.array([f"learnedmetric{axis}" for axis in range(dimensions)], object)
+        return np.array([f"learnedmetric{axis}" for axis in range(self._model.n_dimensions_)], object)
 
 
 def _are_classes(targets: Any) -> bool:

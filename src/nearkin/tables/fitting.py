@@ -16,7 +16,7 @@ from nearkin.tables.cases import Cases
 from nearkin.tables.encoding import Encoder
 from nearkin.tables.fitted import Fitted, HeldOut, class_weights
 from nearkin.tables.learning import learn
-from nearkin.tables.neighbourhood import Method, Neighbourhood, Outcomes, Tally
+from nearkin.tables.neighbourhood import REACH_NEIGHBOURS, Method, Neighbourhood, Outcomes, Tally
 from nearkin.tables.notices import Notice, counted, listed
 from nearkin.tables.progress import Progress
 from nearkin.tables.schema import Schema
@@ -96,11 +96,11 @@ def fit_model(
     choices = _PLAIN_KS if settings.plain else _LEARNED_KS
     ks = sorted({min(k, len(cases) - 1) for k in (*choices, settings.n_neighbors or 1)})
 
-    def trial(space: Space, placed: Placed, places: NDArray[np.int64]) -> _Trial:
+    def trial(space: Space, placed: Placed, places: NDArray[np.int64], k: int = ks[-1]) -> _Trial:
         if len(places) > (most := _MOST_HELD_OUT // len(folds)):
             places = np.sort(random.choice(places, most, replace=False))
         neighbourhood, queries = Neighbourhood.of(space, placed, outcomes, Method()), placed.take(places)
-        found = neighbourhood.nearest(queries, arrangement.own_scope(places), ks[-1], settings.n_jobs)
+        found = neighbourhood.nearest(queries, arrangement.own_scope(places), k, settings.n_jobs)
         # Only its votes are needed from here on, so a large table's copy can go.
         return _Trial(places, replace(neighbourhood, searcher=None), queries, found)  # type: ignore[arg-type]
 
@@ -126,6 +126,11 @@ def fit_model(
     k = settings.n_neighbors or _chosen_k(errors, space)
     places = np.concatenate([trial.places for trial in trials])
     tally = Tally.joined([trial.tally(k, sharpness) for trial in trials])
+    if isinstance(space, LearnedSpace):
+        # New rows are measured in the joint space, whose distances are on a scale of their own.
+        some = np.sort(random.permutation(places)[:1000])
+        joint = trial(space, space.place_positions(positions), some, min(k, REACH_NEIGHBOURS))
+        tally = _rescaled(tally, joint.tally(k, 1.0))
     weights = class_weights(settings.class_weight, outcomes)
     calibration = Calibration.fit(tally, outcomes.take(places), weights, sharpen=not settings.plain)
     order = np.argsort(arrangement.rows[places])
@@ -181,6 +186,14 @@ def _later_places(arrangement: Arrangement) -> NDArray[np.int64]:
 
 def _errors(trials: list[_Trial], k: int, sharpness: float) -> NDArray[np.float64]:
     return np.concatenate([trial.squared_errors(k, sharpness) for trial in trials])
+
+
+def _rescaled(tally: Tally, model: Tally) -> Tally:
+    """The tally, with reaches that are on average as long as the other's."""
+    own, wanted = (
+        one.reaches[one.counts > 0].sum() / max((one.counts > 0).sum(), 1) for one in (tally, model)
+    )
+    return tally._replace(reaches=tally.reaches * (wanted / own)) if own and wanted else tally
 
 
 def _chosen_k(errors: dict[int, NDArray[np.float64]], space: Space) -> int:

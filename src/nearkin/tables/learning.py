@@ -1,5 +1,6 @@
 """Learning the map from rows to points: several learners, each with rows held out, joined into one space."""
 
+from copy import deepcopy
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -20,9 +21,10 @@ from nearkin.threads import run_all, thread_count
 LEARNERS = 4
 MOST_DIMENSIONS = 64
 KEPT_VARIANCE = 0.995
-STEPS = 400
-BATCH_ROWS, BATCH_QUERIES = 1024, 128
+STEPS = 560
+LEAST_VOTERS, MOST_VOTERS, QUERIES = 320, 1024, 128
 PATIENCE = 3
+FINISH = 0.3  # further steps on all the rows, as a share of those that held-out rows approved
 _STAGE = "Learning the metric"
 
 
@@ -51,9 +53,8 @@ def learn(
     splits, threads = _splits(arrangement, outcomes, random), thread_count(n_jobs)
     tasks = [(*split, np.random.default_rng(random.integers(2**63))) for split in splits]
     learners = run_all(lambda task: Learner(course, *task), tasks, threads)
-    tables = _best_tables(learners, round(STEPS * growth), threads, progress)
-    tables = [learner.centred(table) for learner, table in zip(learners, tables, strict=True)]
-    probe = random.permutation(len(positions))[:4000]
+    most_steps = round(STEPS * growth)
+    _teach(learners, most_steps, threads, progress)
 
     def space_of(some: list[NDArray[np.float32]]) -> LearnedSpace:
         effects = None
@@ -65,9 +66,15 @@ def learn(
         # Side by side, so that a squared distance is the mean of the learners'.
         return LearnedSpace(encoder, np.hstack(some) / np.float32(len(some) ** 0.5), effects, unit)
 
-    folds = [Fold(space_of([table]), learner.held) for learner, table in zip(learners, tables, strict=True)]
+    def finish(learner: Learner) -> NDArray[np.float32]:
+        learner.teach_with(np.arange(len(positions)))
+        learner.study(round(FINISH * learner.steps), _voters(course, learner.steps / most_steps))
+        return learner.table()
+
+    folds = [Fold(space_of([learner.table()]), learner.held) for learner in learners if len(learner.held)]
+    joint = space_of(run_all(finish, learners, threads))
     progress(_STAGE, 1.0)
-    return _compact(space_of(tables), positions, probe), [fold for fold in folds if len(fold.places)]
+    return _compact(joint, positions, random.permutation(len(positions))[:4000]), folds
 
 
 def _course(
@@ -84,18 +91,16 @@ def _course(
         labels.astype(np.int32), *(part.astype(np.float32) for part in (amounts, firsts, lasts))
     )
     classes = 1 if outcomes.classes is None else len(outcomes.classes)
-    rows = max(round(BATCH_ROWS * growth**0.5), 4 * classes)
     return Course(
         encoder,
         positions,
         targets,
         classes,
-        basis_of(encoder),
+        basis_of(encoder, count),
         arrangement.is_scoped,
         dimensions=2 * AXES if classes > AXES else AXES,
-        batch_rows=rows,
-        batch_queries=BATCH_QUERIES * round(growth**0.5),
-        exam_rows=3 * rows,
+        queries=QUERIES * round(growth**0.5),
+        most_voters=max(round(MOST_VOTERS * growth**0.5), 6 * classes),
     )
 
 
@@ -119,8 +124,14 @@ def _splits(
     return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(count)]
 
 
-def _best_tables(learners: list[Learner], most_steps: int, threads: int, progress: Progress) -> list[Any]:
-    """Teach the learners in step, and keep their tables from when their summed error was lowest.
+def _voters(course: Course, share_done: float) -> int:
+    """Few voters are quick and teach the broad shape. Only a table that repays long study gets to detail."""
+    least = LEAST_VOTERS / MOST_VOTERS
+    return round(course.most_voters * min(least + share_done, 1))
+
+
+def _teach(learners: list[Learner], most_steps: int, threads: int, progress: Progress) -> None:
+    """Teach the learners in step, and leave them as they were when their summed error was lowest.
 
     One choice for all is steadier than one each, and flatters the held-out scores less.
     """
@@ -128,16 +139,17 @@ def _best_tables(learners: list[Learner], most_steps: int, threads: int, progres
     while done < most_steps and setbacks < PATIENCE:
         steps = min(int(np.clip(done // 3, 8, most_steps // 10)), most_steps - done)
 
-        def advance(learner: Learner, steps: int = steps) -> tuple[float, Any]:
-            learner.study(steps, 1.0)
+        def advance(learner: Learner, steps: int = steps) -> float:
+            learner.study(steps, _voters(learner.course, learner.steps / most_steps))
             return learner.examine()
 
-        errors, tables = zip(*run_all(advance, learners, threads), strict=True)
+        error = sum(run_all(advance, learners, threads))
         done, setbacks = done + steps, setbacks + 1
-        if sum(errors) < least:
-            least, best, setbacks = sum(errors), list(tables), 0
-        progress(_STAGE, done / most_steps)
-    return best
+        if error < least:
+            least, best, setbacks = error, [(deepcopy(learner.map), done) for learner in learners], 0
+        progress(_STAGE, done / most_steps / (1 + FINISH))
+    for learner, state in zip(learners, best, strict=True):
+        learner.map, learner.steps = state
 
 
 def _compact(space: LearnedSpace, positions: NDArray[np.float32], probe: NDArray[np.int64]) -> LearnedSpace:

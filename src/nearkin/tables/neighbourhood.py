@@ -16,7 +16,7 @@ from nearkin.tables.spaces import Placed, Space
 from nearkin.voting import Ballot, weigh
 
 _VOTES_AT_ONCE = 1 << 20
-_REACH_NEIGHBOURS = 3
+REACH_NEIGHBOURS = 3
 
 
 class Outcomes(NamedTuple):
@@ -149,8 +149,8 @@ class Neighbourhood:
     def count(self, ballot: Ballot, queries: Placed) -> Tally:
         votes, filled = self.votes(ballot, queries), ballot.rows != NO_ROW
         counts = filled.sum(axis=1)
-        few = np.where(filled[:, :_REACH_NEIGHBOURS], ballot.distances[:, :_REACH_NEIGHBOURS], 0)
-        reaches = np.where(counts, few.sum(axis=1) / counts.clip(1, _REACH_NEIGHBOURS), np.inf)
+        few = np.where(filled[:, :REACH_NEIGHBOURS], ballot.distances[:, :REACH_NEIGHBOURS], 0)
+        reaches = np.where(counts, few.sum(axis=1) / counts.clip(1, REACH_NEIGHBOURS), np.inf)
         if self.outcomes.classes is not None:
             return Tally(votes, np.zeros(len(votes)), reaches, counts)
         centres = votes if queries.effects is None else votes - queries.effects[:, None]

@@ -17,7 +17,6 @@ _MOST_CELLS = 4_000_000
 _MOST_ROWS = 40_000
 _MOST_PAIRED = 200
 _LEAST_SCALE = 0.15
-POWER = 0.25
 
 
 def feature_scales(
@@ -31,12 +30,14 @@ def feature_scales(
 
     `rows` are in random order, and `labels` is 1 for amounts.
     """
-    rows = rows[: int(np.clip(_MOST_CELLS // positions.shape[1], 4000, _MOST_ROWS))]
+    rows = sampled(rows, positions.shape[1])
     bins, responses = np.rint(positions[rows]), _responses(targets[rows], labels)
     shapes = _shapes(positions[rows], offsets)
     chances, strengths = _alone(bins, offsets, shapes, responses)
-    admitted = _discoveries(chances)
+    admitted = _discoveries(chances, FALSE_DISCOVERIES)
     if not admitted.all():
+        # Where few features are noise, letting those few in costs less than keeping a weak one out.
+        rate = FALSE_DISCOVERIES / _share_of_noise(shapes, responses, admitted) ** 3
         # What the admitted features explain is noise to the others' tests, so take it away first.
         if 0 < 2 * admitted.sum() < min(len(rows) / 4, 2 * _MOST_PAIRED):
             known = shapes[:, admitted].reshape(len(rows), -1).astype(np.float64)
@@ -47,11 +48,16 @@ def feature_scales(
             trials.append(_in_pairs(shapes, responses))
         chances = np.min([trial[0] for trial in trials], axis=0) * 2
         strengths = np.max([trial[1] * (trial[0] < 0.05) for trial in trials], axis=0)
-        admitted = _discoveries(chances)
+        admitted = _discoveries(chances, rate)
     if not (strengths * admitted).any():
         return np.full(len(admitted), _LEAST_SCALE, np.float32)
-    scales = np.maximum((strengths / strengths.max()) ** POWER, _LEAST_SCALE)
+    scales = np.maximum((strengths / strengths.max()) ** 0.25, _LEAST_SCALE)
     return (scales * admitted).round(2).astype(np.float32)
+
+
+def sampled(rows: NDArray[np.int64], features: int) -> NDArray[np.int64]:
+    """The first of some rows: enough for a quick statistic."""
+    return rows[: int(np.clip(_MOST_CELLS // features, 4000, _MOST_ROWS))]
 
 
 def _standardised(responses: NDArray[Any]) -> NDArray[np.float32]:
@@ -64,6 +70,7 @@ def _standardised(responses: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def _responses(targets: NDArray[Any], labels: int) -> NDArray[np.float32]:
+    """Targets as fewer than AXES standardised columns."""
     if labels <= 2:
         return _standardised(targets[:, None].astype(np.float64))
     codes = np.eye(labels) if labels < AXES else np.random.default_rng(0).normal(size=(labels, AXES - 1))
@@ -102,7 +109,7 @@ def _alone(bins: Any, offsets: Any, shapes: Any, responses: Any) -> tuple[NDArra
     sizes = sums[:, -1]
     by_slot = np.add.reduceat((sums[:, :width] ** 2).sum(axis=1) / sizes.clip(1), offsets[:-1])
     terms = np.add.reduceat((sizes > 0) * 1, offsets[:-1]) - 1
-    by_slope = ((responses.T @ shapes[:, :, 0]) ** 2).sum(axis=0) / count
+    by_slope = _slope_effects(shapes, responses)
     chances = 2 * np.minimum(_chances(by_slot, terms, responses), _chances(by_slope, 1, responses))
     return chances, np.maximum(by_slot - terms, by_slope - 1).clip(0) / count
 
@@ -123,8 +130,18 @@ def _in_pairs(shapes: Any, responses: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     return _chances(best, 1, responses) * 4 * (features - 1), (best - 1).clip(0) / count
 
 
-def _discoveries(chances: NDArray[np.float64]) -> NDArray[np.bool_]:
+def _share_of_noise(shapes: Any, responses: Any, admitted: NDArray[np.bool_]) -> float:
+    """About how many of the features are noise. Half of those would have a slope with a p-value over 0.5."""
+    flat = (_chances(_slope_effects(shapes, responses), 1, responses) > 0.5) & ~admitted
+    return float(min(2 * flat.sum() + 1, (~admitted).sum()) / len(admitted))
+
+
+def _slope_effects(shapes: Any, responses: Any) -> NDArray[Any]:
+    return ((responses.T @ shapes[:, :, 0]) ** 2).sum(axis=0) / len(responses)
+
+
+def _discoveries(chances: NDArray[np.float64], rate: float) -> NDArray[np.bool_]:
     """Benjamini and Hochberg's rule: the more features plainly matter, the more benefit of the doubt."""
     ordered = np.sort(chances)
-    passed = ordered[ordered <= FALSE_DISCOVERIES * np.arange(1, len(ordered) + 1) / len(ordered)]
+    passed = ordered[ordered <= rate * np.arange(1, len(ordered) + 1) / len(ordered)]
     return chances <= (passed[-1] if len(passed) else -1)

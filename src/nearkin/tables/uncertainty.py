@@ -127,4 +127,11 @@ def _width_terms(tally: Tally, errors: NDArray[np.float64]) -> tuple[float, ...]
         pulls = (terms * (errors[:, None] / typical / scales**2)).sum(axis=0)
         factors *= np.sqrt(pulls / np.maximum((terms / scales).sum(axis=0), 1e-300))
         factors = np.maximum(factors, [0.02, 0, 0.05])
+    # Far rows have heavier tails than that law expects, so lean on the reach until they too are covered.
+    far = terms[:, 2] >= np.quantile(terms[:, 2], 0.8)
+    for _ in range(6):
+        misses = errors / (terms @ factors)
+        if (misses[far] <= np.quantile(misses, 0.9)).mean() >= 0.89:
+            break
+        factors[2] += 0.1 * factors.sum()
     return tuple((factors * typical / sizes).tolist())
