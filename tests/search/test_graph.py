@@ -12,7 +12,7 @@ from search.checking import assert_same, scopes
 from nearkin import threads
 from nearkin.memory import read_only
 from nearkin.metrics import resolve_metric
-from nearkin.search import EVERY_ROW, NO_ROW, Scope
+from nearkin.search import EVERY_ROW, NO_ROW, Scope, graph_checks
 from nearkin.search.graph import Graph
 from nearkin.search.spaces import Space
 
@@ -234,3 +234,51 @@ def test_saved_copies_must_be_copies():
     assert len(Graph.restore(space_of(rows), state).state()["rows"]) == 40
     with pytest.raises(ValueError, match="different rows for copies"):
         Graph.restore(space_of(changed(rows, 900, 1)), state)
+
+
+def test_the_largest_products_are_found_among_rows_of_very_different_lengths():
+    points = normal(6000, 24) * np.exp(0.5 * normal(6000, 1, seed=1))
+    points[100:103] = 0
+    assert recall_on(points, "inner_product") >= 0.97
+
+
+def test_each_of_many_far_clusters_can_be_entered():
+    points = embeddings(20_000, 48) + 100 * normal(200, 48, seed=3)[np.arange(20_000) % 200]
+    assert recall_on(points, effort=64, count=200) >= 0.98
+
+
+@pytest.mark.parametrize(
+    ("rows", "bits", "lines"),
+    [
+        (embeddings(3000, 300), 4, 1),
+        (normal(3000, 200), 4, 2),
+        (normal(300, 100), 8, 2),
+        (AWKWARD["one huge column"](embeddings(3000, 80)), 8, 2),
+        (AWKWARD["a few far clusters"](embeddings(3000, 80)), 32, 5),
+    ],
+)
+def test_codes_are_as_small_as_the_rows_allow_and_are_saved(rows, bits, lines):
+    fractions = []
+    graph = Graph(space_of(rows), progress=fractions.append)
+    assert (graph.state()["bits"], graph.state()["words"][0].nbytes) == (bits, 64 * lines)
+    assert 0 < min(fractions) < max(fractions) <= 1
+    restored, asked = Graph.restore(space_of(rows), graph.state()), (rows[:50] + 1, 10, EVERY_ROW, 1, 10)
+    assert_same(restored.nearest(*asked), graph.nearest(*asked))
+
+
+@pytest.mark.parametrize("name", ["words", "axes", "centre", "links"])
+def test_nonsense_of_the_right_shape_gives_only_true_distances(built, name):
+    graph, rows, queries, matrix = built
+    state = dict(graph.state())
+    low, high = (0, 50) if name == "links" else (-(2**31), 2**31)
+    noise = np.random.default_rng(0).integers(low, high, state[name].shape, np.int32)
+    state[name] = noise.view(state[name].dtype)
+    assert recall(Graph.restore(space_of(rows), state), matrix, queries, 10, 20) < 0.5
+
+
+def test_large_saved_arrays_are_walked_in_place(built, monkeypatch):
+    graph, rows, queries, _ = built
+    monkeypatch.setattr(graph_checks, "_MOST_COPIED_BYTES", 1000)
+    restored = Graph.restore(space_of(rows), graph.state())
+    assert all(np.shares_memory(restored.state()[name], graph.state()[name]) for name in ("links", "words"))
+    assert_same(restored.nearest(queries, 10, EVERY_ROW, 1, 10), graph.nearest(queries, 10, EVERY_ROW, 1, 10))

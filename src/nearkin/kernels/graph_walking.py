@@ -53,23 +53,31 @@ class Trail(NamedTuple):
     beam: NDArray[np.uint64]
 
 
+class Request(NamedTuple):
+    layers: Layers
+    codes: Codes
+    job: Job
+    trail: Trail
+    effort: int
+
+
 @step
-def key_of(total: Any, node: int) -> Any:
+def _key_of(total: Any, node: int) -> Any:
     return np.uint64(reinterpret(total, np.uint32)) << _TOTAL_SHIFT | np.uint64(node) << _NODE_SHIFT
 
 
 @step
-def node_of(key: Any) -> int:
+def _node_of(key: Any) -> int:
     return np.int64(key >> _NODE_SHIFT) & 0x7FFFFFFF
 
 
 @step
-def total_of(key: Any) -> Any:
+def _total_of(key: Any) -> Any:
     return reinterpret(np.uint32(key >> _TOTAL_SHIFT), np.float32)
 
 
 @step
-def insert(beam: Any, end: int, key: Any) -> int:
+def _insert(beam: Any, end: int, key: Any) -> int:
     """Add a key to those before `end`. Returns a place at or shortly before its own."""
     beam[np.uint64(end)], at = _NO_KEY, end & -KEYS
     while True:
@@ -148,11 +156,11 @@ def _walker(standing_of: Any) -> Any:
                 ready = queued
                 cursor = min(_next_unexpanded(beam, cursor, end), end)
                 while cursor < min(end, reach):
-                    node = node_of(beam[np.uint64(cursor)])
+                    node = _node_of(beam[np.uint64(cursor)])
                     beam[np.uint64(cursor)] |= _EXPANDED
                     cursor = min(_next_unexpanded(beam, cursor + 1, end), end)
                     if cursor < end and is_last:
-                        _fetch_links(links, first_link + node_of(beam[np.uint64(cursor)]))
+                        _fetch_links(links, first_link + _node_of(beam[np.uint64(cursor)]))
                     queued = _expand(row_of(links, first_link + node), node, codes, trail, queued)
                     if queued - ready >= LANES or not is_last:
                         break
@@ -170,16 +178,16 @@ def _walker(standing_of: Any) -> Any:
                     while lanes:
                         lane = np.uint64(lowest_bit(lanes))
                         lanes &= lanes - np.uint64(1)
-                        key = key_of(totals[lane], nodes[lane])
-                        _fetch_links(links, first_link + node_of(key) if (key < soon) & is_last else 0)
-                        standing = standing_of(layers, job, node_of(key)) if key < limit else _SHUNNED
+                        key = _key_of(totals[lane], nodes[lane])
+                        _fetch_links(links, first_link + _node_of(key) if (key < soon) & is_last else 0)
+                        standing = standing_of(layers, job, _node_of(key)) if key < limit else _SHUNNED
                         if standing == _SHUNNED:
                             continue
                         if end + KEYS >= len(beam):
                             clear_marks(trail, queued)
                             return KEYS, queued
                         barred = standing == _OUT_OF_SCOPE
-                        cursor = min(cursor, insert(beam, end, key | _BARRED if barred else key))
+                        cursor = min(cursor, _insert(beam, end, key | _BARRED if barred else key))
                         end, admitted = end + 1, admitted + (not barred)
                         if admitted > effort:
                             end, admitted = end - 1, effort
@@ -221,13 +229,14 @@ def locate(all_layers: Layers, all_codes: Codes, scratch: Trail, points: Any, ef
         probe_point(codes, row_of(points, turn), trail.probe)
         end, _ = _walk_freely(layers, codes, trail, effort, 0)
         for place in range(out.shape[1]):
-            out[turn, place] = node_of(trail.beam[min(KEYS + place, end - 1)])
+            out[turn, place] = _node_of(trail.beam[min(KEYS + place, end - 1)])
 
 
 @kernel
-def search(all_layers: Layers, all_codes: Codes, whole_job: Job, scratch: Trail, effort: int) -> None:
-    layers, codes = by_reference(all_layers), by_reference(all_codes)
-    job, trail = by_reference(whole_job), by_reference(scratch)
+def search(request: Request) -> None:
+    """Do a job. The request comes from `hold`."""
+    layers, codes, job = request.layers, request.codes, request.job
+    trail, effort = request.trail, request.effort
     rows = local_array(LANES, np.int32)
     lowers, uppers = local_array(LANES, np.float32), local_array(LANES, np.float32)
     # The more effort is spent on the walk, the less a finalist is ruled out on its code's word.
@@ -240,7 +249,7 @@ def search(all_layers: Layers, all_codes: Codes, whole_job: Job, scratch: Trail,
         for first in range(KEYS, end, LANES):
             for lane in range(LANES):
                 key = trail.beam[min(first + lane, end - 1)]
-                total, node = total_of(key), node_of(key)
+                total, node = _total_of(key), _node_of(key)
                 margin = caution * doubt_of(codes, trail.probe, node, total)
                 lowers[lane] = total - margin if first + lane < end and not key & _BARRED else np.nan
                 uppers[lane] = total + margin

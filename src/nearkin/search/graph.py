@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.kernels.compiling import bound
-from nearkin.kernels.graph_walking import Layers, Trail, search
+from nearkin.kernels.graph_walking import Layers, Request, Trail, search
+from nearkin.kernels.holding import hold
 from nearkin.kernels.job import Job
 from nearkin.kernels.node_codes import BYTES, FLOATS
 from nearkin.kernels.ordering import LANES
@@ -49,8 +50,11 @@ def _built(
 
 
 def _walk_seconds(nodes: Nodes, degree: int, k: int, effort: int) -> float:
-    tried = min(len(nodes.rows), 150 + 0.5 * degree * max(effort, k))
-    return 1e-6 + tried * (8e-9 + 2e-10 * nodes.codes.words.shape[1]) + k * (6e-8 + 3e-10 * nodes.space.width)
+    codes, effort = nodes.codes, max(effort, k)
+    tried, measured = min(len(nodes.rows), 200 + 0.55 * degree * effort), 1.4 * k + effort / 8
+    lines = codes.words.shape[1] / LANES + (len(codes.terms) > 0)
+    turning, measuring = 1.2e-11 * codes.axes.nbytes, measured * (6e-8 + 5e-10 * nodes.space.width)
+    return float(1.5e-6 + turning + tried * (12e-9 + 5.5e-9 * lines) + measuring)
 
 
 class _Walk(Screened):
@@ -72,7 +76,7 @@ class _Walk(Screened):
         return trail
 
     def _call(self, job: Job, scratch: Trail, share: int, shares: int) -> Callable[[], None]:
-        return bound(search, self._layers, self._nodes.codes, job, scratch, self._effort)
+        return bound(search, hold(Request(self._layers, self._nodes.codes, job, scratch, self._effort)))
 
 
 class Graph:

@@ -14,8 +14,8 @@ from nearkin.search.axes import AXES_PER_LINE, Axes, Spectrum
 from nearkin.search.nodes import Nodes, column_count, points_of
 
 TRIAL_NODES = 2 * LANES
-_TRIAL_QUERIES, _TRIAL_BEST = 192, 10
-_LEAST_MEAN, _POOR, _MOST_POOR = 0.79, 0.4, 0.015
+_TRIAL_QUERIES, _TRIAL_BEST = 384, 10
+_LEAST_MEAN, _POOR, _MOST_POOR = 0.78, 0.4, 0.02
 _SPECTRUM_ROWS = 4096
 _MOST_TURNED_COLUMNS, _LEAST_ROWS_PER_COLUMN = 4096, 8  # or finding the axes would outlast the build
 
@@ -37,7 +37,8 @@ class Trial:
         self._space, self._nodes = nodes.space, nodes
         self._picks = nodes.rows[:: -(-len(nodes.rows) // _TRIAL_QUERIES)].copy()
         queries = self._queries(len(nodes.codes.centre))
-        self._found = nodes.nearest(layers, queries.__getitem__, (len(queries), TRIAL_NODES), TRIAL_NODES)
+        found = nodes.nearest(layers, queries.__getitem__, (len(queries), TRIAL_NODES), TRIAL_NODES)
+        self._found = found[:, ::-1].copy()  # or codes whose totals all tie would get the walk's ranking free
         self._rows = nodes.rows[self._found]
         self._totals = np.array(
             [
@@ -59,7 +60,9 @@ class Trial:
         estimate(nodes.codes, self._queries(len(nodes.codes.centre)), found, nodes.probe(), estimates)
         best = np.take_along_axis(self._totals, np.argsort(estimates, kind="stable")[:, :_TRIAL_BEST], 1)
         shares = np.mean(best <= np.sort(self._totals)[:, _TRIAL_BEST - 1, None], axis=1)
-        return bool(shares.mean() >= _LEAST_MEAN and np.mean(shares <= _POOR) <= _MOST_POOR)
+        # Each mistake means more rows to measure, which matters more the larger they are than their codes.
+        strictness = 0.05 * min(1, self._space.width / nodes.codes.words.shape[1] / 32)
+        return bool(shares.mean() >= _LEAST_MEAN + strictness and np.mean(shares <= _POOR) <= _MOST_POOR)
 
     def is_passed(self) -> bool:
         """By the codes that were walked on."""
