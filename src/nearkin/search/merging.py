@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nearkin.search.contract import NO_ROW, Nearest, Order, Within
+from nearkin.kernels.joining import join
+from nearkin.search.contract import Nearest, Order, Within
 
 
 def merge_nearest(parts: Sequence[Nearest], k: int) -> Nearest:
@@ -38,5 +39,9 @@ def chain_within(parts: Sequence[Within]) -> Within:
     )
 
 
-def renumbered(found: Nearest, first_row: int) -> Nearest:
-    return Nearest(found.distances, np.where(found.rows == NO_ROW, NO_ROW, found.rows + first_row))
+def joined(early: Nearest, late: Nearest, first_late: int, k: int) -> Nearest:
+    """The best k over two runs of rows. Those of the second are numbered from `first_late` in the answer."""
+    shape = len(early.rows), k
+    found = Nearest(np.empty(shape), np.empty(shape, np.int64))
+    join(*early, *late, first_late, *found)
+    return found

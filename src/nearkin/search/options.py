@@ -102,8 +102,9 @@ class Options:
             raise ValueError(f"unknown reduction {self.reduction!r}; choose from {', '.join(REDUCTIONS)}")
         if self.reduced_width is not None and self.reduction is None:
             raise ValueError(f"reduced_width needs a reduction: one of {', '.join(REDUCTIONS)}")
-        if (self.reduced_width or 0) > width:
-            raise ValueError(f"reduced_width is {self.reduced_width}, but the rows have only {width} columns")
+        for name, room in {"reduced_width": width, "subvectors": self.reduced_width or width}.items():
+            if (value := getattr(self, name) or 0) > room:
+                raise ValueError(f"{name} is {value}, but the rows have only {room} columns")
 
 
 NO_OPTIONS = Options()

@@ -46,9 +46,7 @@ class Terms(NamedTuple):
     recall: float
     effort_is_rows: bool  # so that it is at least k
     may_yield: bool  # to exact search, wherever that is as fast
-    has_gaps: (
-        bool  # where rows were removed; a query in one is remote, and needs more effort than the samples
-    )
+    has_gaps: bool  # where rows were removed, in which a query needs more effort than the samples
 
 
 class Promise:
@@ -96,7 +94,7 @@ class Promise:
         return self._examiner.curve(self._structure, k, least, setting.effort if setting else 8 * least)
 
     def route(self, k: int, together: int, matches: int) -> list[Look]:
-        """The looks to take for `together` queries when `matches` rows are allowed. None means exact."""
+        """The looks for `together` queries when `matches` rows are allowed; none, for exact search."""
         if k * _ROWS_PER_NEIGHBOUR > matches or (setting := self.setting(k)) is None:
             return []
         share, exactly = matches / self._height, self._examiner.exact_seconds(together)
@@ -133,9 +131,8 @@ class Promise:
         if start is not None or stop is not None:
             return self._exact.nearest(queries, k, scope, n_jobs)
         if effort is not None and (allowed is None or self._looks(k, len(queries), allowed)):
-            found = self._structure.nearest(
-                queries, k, scope, n_jobs, min(effort, self._structure.most_effort)
-            )
+            effort = min(effort, self._structure.most_effort)
+            found = self._structure.nearest(queries, k, scope, n_jobs, effort)
             return self._redone(found, math.inf, queries, scope, n_jobs)
         if not (looks := self._looks(k, len(queries), allowed)):
             return self._exact.nearest(queries, k, scope, n_jobs)

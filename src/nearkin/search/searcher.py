@@ -14,7 +14,7 @@ from nearkin.metrics import Metric
 from nearkin.rows import MOST_ROWS, as_rows, check_finite, is_sparse, is_usable_in_place, own_rows
 from nearkin.search.approximate import USUAL_K, ApproximateSegment, chosen_kind, is_worth_approximating
 from nearkin.search.contract import EVERY_ROW, Nearest, Order, Scope, Within
-from nearkin.search.merging import chain_within, merge_nearest, merge_within, renumbered
+from nearkin.search.merging import chain_within, joined, merge_within
 from nearkin.search.narrowing import ExactSegment
 from nearkin.search.options import KINDS, NO_OPTIONS, Options, Progress, unsupported
 from nearkin.search.planner import Plan, Segment
@@ -263,12 +263,8 @@ class Searcher:
                 raise ValueError(f"the scope's {name} must have the shape {shape}, not {parts[-1].shape}")
         return queries, Scope(*parts)
 
-    def _each_segment(self, scope: Scope) -> list[tuple[Part, int, int, Scope]]:
-        spans = zip(self._segments, self._starts, self._starts[1:], strict=False)
-        return [
-            (segment, first, stop - first, scope if scope is EVERY_ROW else scope.of_rows(first, stop))
-            for segment, first, stop in spans
-        ]
+    def _scope_in(self, scope: Scope, number: int) -> Scope:
+        return scope if scope is EVERY_ROW else scope.of_rows(*self._starts[number : number + 2])
 
     def nearest(
         self,
@@ -285,13 +281,15 @@ class Searcher:
         queries, scope = self._checked(queries, scope)
         if queries.shape[0] == 0:
             return Nearest(np.empty((0, k)), np.empty((0, k), np.int64))
-        if len(self._segments) == 1:
-            return self._segments[0].nearest(queries, k, scope, n_jobs, effort)
-        parts = [
-            renumbered(segment.nearest(queries, min(k, count), local, n_jobs, effort), first)
-            for segment, first, count, local in self._each_segment(scope)
-        ]
-        return merge_nearest(parts, k)
+        segments, starts = self._segments, self._starts
+        if len(segments) == 1:
+            return segments[0].nearest(queries, k, scope, n_jobs, effort)
+        best = segments[0].nearest(queries, min(k, starts[1]), self._scope_in(scope, 0), n_jobs, effort)
+        for number in range(1, len(segments)):
+            wanted, local = min(k, starts[number + 1] - starts[number]), self._scope_in(scope, number)
+            found = segments[number].nearest(queries, wanted, local, n_jobs, effort)
+            best = joined(best, found, starts[number], k)
+        return best
 
     def within(
         self,
@@ -313,7 +311,7 @@ class Searcher:
         if len(self._segments) == 1:
             return self._segments[0].within(queries, radii, scope, n_jobs, order)
         parts = []
-        for segment, first, _, local in self._each_segment(scope):
-            found = segment.within(queries, radii, local, n_jobs, order)
-            parts.append(found._replace(rows=found.rows + first))
+        for number, segment in enumerate(self._segments):
+            found = segment.within(queries, radii, self._scope_in(scope, number), n_jobs, order)
+            parts.append(found._replace(rows=found.rows + self._starts[number]))
         return merge_within(parts, order)

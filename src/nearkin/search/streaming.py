@@ -11,8 +11,8 @@ from nearkin.memory import aligned, read_only
 from nearkin.metrics import Metric
 from nearkin.rows import check_finite
 from nearkin.search.contract import EVERY_ROW, Nearest, Order, Scope, Within
-from nearkin.search.merging import merge_nearest, merge_within, renumbered
-from nearkin.search.narrowing import ExactSegment
+from nearkin.search.merging import joined, merge_within
+from nearkin.search.narrowing import ExactSegment, no_rows
 from nearkin.search.planner import Segment
 from nearkin.search.screened import unscreened_seconds
 
@@ -59,13 +59,12 @@ class Streamed:
         self, queries: Any, k: int, scope: Scope, n_jobs: int | None
     ) -> tuple[Nearest, float]:
         """The answer, and the rough cost of each query on one thread if the structures had been kept."""
-        best: list[Nearest] = []
-        seconds = 0.0
+        best, seconds = no_rows(len(queries), 0), 0.0
         for first, run, local in self._runs(scope):
             found = ExactSegment(run, self.metric).nearest(queries, min(k, len(run.rows)), local, n_jobs)
-            best = [merge_nearest([*best, renumbered(found, first)], k) if best else found]
+            best = joined(best, found, first, k)
             seconds += run.seconds_per_query(1)
-        return best[0], seconds
+        return best, seconds
 
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
         return self.nearest_with_cost(queries, k, scope, n_jobs)[0]
