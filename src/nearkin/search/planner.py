@@ -4,13 +4,12 @@ Choices rest on counts of work and fixed unit costs, never on a clock, so they a
 """
 
 import math
-import os
-import threading
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin.kernels import codings
+from nearkin.locks import ProcessLock
 from nearkin.metrics import Metric
 from nearkin.rows import is_sparse
 from nearkin.search import cells, tree
@@ -113,54 +112,52 @@ class Segment:
         self.plan = Plan("brute", "too few queries so far to pay for a structure")
         self._structure: Structure | None = None
         self._queries_seen, self._is_settled = 0, False
-        self._locks: dict[int, threading.Lock] = {}  # by process: a lock held during `fork` is never released
+        self._lock = ProcessLock()
         if metric.tuned is None or is_sparse(rows):
             self._structure, self._is_settled = untuned_structure(rows, metric, algorithm), True
             self.plan = Plan(
                 "brute", "no tree serves sparse rows" if metric.tuned else "no tree serves this metric"
             )
         elif algorithm != "auto" and eager and len(rows):
-            self._build_as_named(Space(rows, metric))
+            self._build_as_named()
 
-    def _build_as_named(self, space: Space) -> None:
+    def _build_as_named(self) -> None:
+        parts = Space(self.rows, self._metric), *distinct_rows(self.rows)
         if self._algorithm == "brute":
-            self._structure = cells.CellScan(space, *distinct_rows(self.rows))
+            self._structure = cells.CellScan(*parts)
         else:
-            self._structure = tree.Tree(
-                space, *distinct_rows(self.rows), balls=self._algorithm == "ball_tree"
-            )
+            self._structure = tree.Tree(*parts, balls=self._algorithm == "ball_tree")
         self.plan = Plan(self._algorithm, "it was asked for")
 
+    def _build_if_it_pays(self, queries: Any, k: int) -> None:
+        """It does once measuring every row has cost, or is about to cost, as much as building would."""
+        count, width = self.rows.shape
+        building = min(tree.build_seconds(count, width), cells.build_seconds(count, width))
+        if self._queries_seen * unscreened_seconds(count, width) < building + _PLANNING_SECONDS:
+            self._structure = self._structure or Unscreened(self.rows, self._metric)
+        elif self._algorithm != "auto":
+            self._build_as_named()
+        else:
+            # Those who have asked in several calls will probably ask many more times.
+            asked = queries.shape[0]
+            expected = asked if self._queries_seen == asked else max(100 * self._queries_seen, count)
+            self._structure, self.plan = _choose(Space(self.rows, self._metric), queries, k, expected)
+
     def _reconsider(self, queries: Any, k: int) -> None:
-        asked = queries.shape[0]
-        self._queries_seen += asked
-        structure: Any = self._structure or Unscreened(Space(self.rows, self._metric))
-        self._structure = structure
-        if isinstance(structure, Unscreened):
-            # Build once measuring every row has cost, or is about to cost, as much as building would.
-            count, width = self.rows.shape
-            building = min(tree.build_seconds(count, width), cells.build_seconds(count, width))
-            if self._queries_seen * unscreened_seconds(count, width) < building + _PLANNING_SECONDS:
-                return
-            if self._algorithm != "auto":
-                self._build_as_named(structure.space)
-            else:
-                # Those who have asked in several calls will probably ask many more times.
-                expected = asked if self._queries_seen == asked else max(100 * self._queries_seen, count)
-                self._structure, self.plan = _choose(structure.space, queries, k, expected)
-            structure = self._structure
-        if isinstance(structure, cells.CellScan):
-            if self._queries_seen < _QUERIES_BEFORE_REVIEW:
-                return
-            if not structure.coding_pays(queries, k):
-                space = structure.space
-                self._structure = structure = None  # free the codes before making new ones
+        self._queries_seen += queries.shape[0]
+        if self._structure is None or isinstance(self._structure, Unscreened):
+            self._build_if_it_pays(queries, k)
+        if not isinstance(self._structure, cells.CellScan):
+            self._is_settled = not isinstance(self._structure, Unscreened)
+        elif self._queries_seen >= _QUERIES_BEFORE_REVIEW:
+            if not self._structure.coding_pays(queries, k):
+                space, self._structure = self._structure.space, None  # free the codes before making new ones
                 self._structure = cells.CellScan(space, *distinct_rows(self.rows), codings.floats(space.norm))
-        self._is_settled = True
+            self._is_settled = True
 
     def _structure_for(self, queries: Any, k: int) -> Any:
         if not self._is_settled:
-            with self._locks.setdefault(os.getpid(), threading.Lock()):
+            with self._lock.here:
                 if not self._is_settled:
                     self._reconsider(queries, k)
                 return self._structure

@@ -15,6 +15,7 @@ from nearkin.kernels.ordering import LANES
 from nearkin.kernels.shortlist import tend
 from nearkin.kernels.sweeping import measure_every_row
 from nearkin.memory import read_only
+from nearkin.metrics import Metric
 from nearkin.search.contract import EVERY_ROW, Nearest, Order, Scope, Within
 from nearkin.search.merging import chain_within, merge_nearest
 from nearkin.search.spaces import Space
@@ -207,8 +208,8 @@ def unscreened_seconds(count: int, width: int) -> float:
 class Unscreened(Screened):
     """No structure: every row is measured. It suits a few queries, or a few rows."""
 
-    def __init__(self, space: Space) -> None:
-        super().__init__(space, NO_COPIES, np.float64)
+    def __init__(self, rows: NDArray[Any], metric: Metric) -> None:
+        super().__init__(Space(rows, metric, blind=True), NO_COPIES, np.float64)
         self.least_job = 8
         self.can_split_rows = self.seconds_per_query(1) > 1e-3
 

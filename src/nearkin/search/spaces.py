@@ -32,11 +32,11 @@ def _on_sphere(radians: NDArray[Any]) -> NDArray[np.float64]:
 
 
 class Space:
-    """The working coordinates of some stored rows under a metric."""
+    """The working coordinates of some stored rows under a metric. A `blind` one rules nothing out."""
 
-    def __init__(self, rows: NDArray[Any], metric: Metric) -> None:
+    def __init__(self, rows: NDArray[Any], metric: Metric, blind: bool = False) -> None:
         assert metric.tuned is not None
-        self.rows, self.metric, self.kind = rows, metric, metric.tuned.space
+        self.rows, self.metric, self.kind = rows, metric, "blind" if blind else metric.tuned.space
         self.ruler = make_ruler(rows, metric.tuned.formula, metric.p, metric.factors)
         self.embed: Callable[[NDArray[Any]], NDArray[np.float64]] | None = None
         self.power = metric.p if self.kind == "norm" and metric.p <= norms.HIGHEST_POWER else 2.0
@@ -65,6 +65,11 @@ class Space:
         scale = 2.0 ** min(max(int(math.log2(self._clamp) / 5) - math.frexp(typical)[1], -1000), 900)
         self._place_by(centre, scale * weights)
         return scale
+
+    def _as_blind(self) -> None:
+        """Every point is the origin, so no row has to be looked at."""
+        self._place_by(0.0, 0.0)
+        self._gauge.update(bounded_above=False, slack=np.inf)
 
     def _as_norm(self) -> None:
         if self.metric.p > norms.HIGHEST_POWER:
