@@ -5,11 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.kernels.cell_building import find_centre
 from nearkin.kernels.codings import Coding
 from nearkin.kernels.compiling import kernel, step
 from nearkin.kernels.graph_walking import Trail, clear_marks, enqueue
-from nearkin.kernels.node_codes import Codes, fetch_nodes, probe_node, totals_to
+from nearkin.kernels.node_codes import (
+    FLOATS,
+    Codes,
+    fetch_nodes,
+    probe_node,
+    square_and_step,
+    totals_to,
+    write_signed,
+)
 from nearkin.kernels.ordering import LANES, first_lanes, lowest_of_both
 from nearkin.kernels.target import GUESTS, PANEL
 from nearkin.kernels.vector import (
@@ -35,61 +42,66 @@ from nearkin.kernels.vector import (
 
 _PLACE_BITS = 11
 MOST_GROUP_ROWS = 1 << _PLACE_BITS
-MOST_CANDIDATES = MOST_GROUP_ROWS
-_ROOM = MOST_CANDIDATES + LANES
+_ROOM = MOST_GROUP_ROWS + LANES
 _INFINITY, _NONE = np.float32(np.inf), np.uint32(2**32 - 1)
 _BINS = 64
+_AHEAD = 8
 _BIN_TILE, _TILE, _TERMS = _BINS * GUESTS, PANEL * GUESTS, 2 * GUESTS
 _FARTHEST = np.finfo(np.float32).max
 _LEAST = np.float32(2.0**-100)  # leaves room below for a row's place, and is no slow subnormal
 
 
+@step
+def _with_places(totals: Any, places: Any) -> Any:
+    """Keys that are ordered as the totals are, to a part in some thousands, and end in their places."""
+    return reinterpret(totals, np.uint32) >> _PLACE_BITS << _PLACE_BITS | places
+
+
+@step
+def _pack(codes: Codes, nodes: Any, panels: Any) -> None:
+    words, squares, steps = panels
+    stored, size = codes.words, words.shape[1]
+    for row in range(len(nodes)):
+        fetch_nodes(codes, part(nodes, min(row + _AHEAD, len(nodes) - 1), 1))
+        node, first = np.int64(nodes[row]), row // PANEL * size * PANEL + row % PANEL
+        squares[row], steps[row] = square_and_step(codes, node)
+        for word in range(size):
+            store(words, first + word * PANEL, load(stored, node * stored.shape[1] + word, 1))
+    for row in range(len(nodes), -(-len(nodes) // PANEL) * PANEL):
+        squares[row], steps[row] = np.nan, 0
+
+
 @cache
 def pairer(coding: Coding) -> Any:
-    """A kernel that finds near rows for each row of a group, by the register tile."""
-    code_row, code_guest, numbers = coding.code_row, coding.code_guest, coding.numbers
-
-    @step
-    def pack(points: Any, centre: Any, panels: Any, codes: Any) -> None:
-        words, biases, steps = panels
-        notes, word_count = local_array(LANES, np.float32), words.shape[1]
-        for row in range(len(points)):
-            biases[row], steps[row] = code_row(row_of(points, row), centre, notes, codes)
-            own = part(words, row // PANEL * word_count * PANEL + row % PANEL, (word_count - 1) * PANEL + 1)
-            for word in range(word_count):
-                own[np.uint64(word * PANEL)] = codes[np.uint64(word)]
-        for row in range(len(points), -(-len(points) // PANEL) * PANEL):
-            biases[row], steps[row] = np.nan, 0
+    """A kernel that finds near nodes for each node of a group, by the register tile."""
+    numbers = coding.numbers
 
     @kernel
-    def pair(points: Any, nodes: Any, centre: Any, panels: Any, codes: Any, slots: Any, out: Any) -> None:
+    def pair(all_codes: Codes, nodes: Any, panels: Any, guests: Any, slots: Any, out: Any) -> None:
         """Write near nodes of each of `nodes` to its row of `out`, which `slots` gives.
 
-        Each row falls in a bin, and only the nearest in a bin counts: that is quick, and loses little.
+        Each node falls in a bin, and only the nearest in a bin counts: that is quick, and loses little.
         """
-        words, biases, steps = panels
-        count, size = len(points), len(codes) // GUESTS
+        codes, (words, squares, steps) = by_reference(all_codes), panels
+        count, size = len(nodes), len(guests) // GUESTS
         starts, terms = local_array(GUESTS, np.int32), local_array(_TERMS, np.float32)
         tile, bins = local_array(_TILE, np.float32), local_array(_BIN_TILE, np.float32)
-        no_doubt, places = local_array(LANES, np.float32), local_array(LANES, np.uint32)
-        store(no_doubt, 0, splat(np.float32(0), LANES))
-        find_centre(points, 0, count, centre)
-        pack(points, centre, panels, codes)
+        places = local_array(LANES, np.uint32)
+        _pack(codes, nodes, panels)
         for first in range(0, count, GUESTS):
             for guest in range(GUESTS):
-                row, own = min(first + guest, count - 1), part(codes, guest * size, size)
-                starts[guest], terms[guest], terms[GUESTS + guest], _, _, _ = code_guest(
-                    row_of(points, row), centre, no_doubt, own
-                )
+                row = min(first + guest, count - 1)
+                starts[guest] = -write_signed(codes, nodes[row], part(guests, guest * size, size))
+                terms[guest] = 1 if codes.bits == FLOATS else -2 * steps[row]
+                terms[GUESTS + guest] = squares[row]
                 store(bins, guest * _BINS, splat(_FARTHEST, _BINS))
                 prefetch(out, slots[row] * out.shape[1])
             for panel in range(-(-count // PANEL)):
                 at = panel * PANEL
-                scaled = numbers(words, panel, codes, starts, 2.0) * load(steps, at, PANEL)
-                totals = multiply_add(scaled, spread(terms, 0, 1, PANEL), load(biases, at, PANEL))
+                scaled = numbers(words, panel, guests, starts, 2.0) * load(steps, at, PANEL)
+                totals = multiply_add(scaled, spread(terms, 0, 1, PANEL), load(squares, at, PANEL))
                 totals = maximum(_LEAST, totals + spread(terms, GUESTS, 1, PANEL))
-                keys = reinterpret(totals, np.uint32) >> _PLACE_BITS << _PLACE_BITS
-                store(tile, 0, keys | (lane_numbers(PANEL) + at))
+                store(tile, 0, _with_places(totals, lane_numbers(PANEL) + at))
                 for guest in range(GUESTS):
                     bin_at = guest * _BINS + at % _BINS
                     store(bins, bin_at, minimum(load(tile, guest * PANEL, PANEL), load(bins, bin_at, PANEL)))
@@ -131,14 +143,7 @@ def _nearest_clear(totals: Any, gaps: Any, count: int, factor: float) -> int:
     for first in range(0, count, LANES):
         total = load(totals, first, LANES)
         lanes = (total < load(gaps, first, LANES) * factor) & first_lanes(count - first)
-        lowest = select(
-            lanes,
-            minimum(
-                reinterpret(total, np.uint32) >> _PLACE_BITS << _PLACE_BITS | (lane_numbers(LANES) + first),
-                lowest,
-            ),
-            lowest,
-        )
+        lowest = select(lanes, minimum(_with_places(total, lane_numbers(LANES) + first), lowest), lowest)
     key = lane_min(lowest)
     return -1 if key == _NONE else np.int64(key) & (MOST_GROUP_ROWS - 1)
 
@@ -154,7 +159,7 @@ def _choose(codes: Codes, trail: Trail, queued: int, leeway: float, links: Any) 
         local_array(_ROOM, np.float32),
         local_array(_ROOM, np.float32),
     )
-    count, linked = min(queued - 1, MOST_CANDIDATES), 0
+    count, linked = min(queued - 1, MOST_GROUP_ROWS), 0
     probe_node(codes, trail.queue[0], trail.probe)
     for first in range(0, count, LANES):
         some = part(trail.queue, 1 + first, min(count - first, LANES))
@@ -193,7 +198,7 @@ def prune(
         queued = enqueue(trail, enqueue(trail, 0, part(trail.queue, 0, 1)), row_of(table, node))
         queued = enqueue(trail, queued, part(listed, edges[node], edges[node + 1] - edges[node]))
         clear_marks(trail, queued)
-        fetch_nodes(codes, part(trail.queue, 0, min(queued, MOST_CANDIDATES)))
+        fetch_nodes(codes, part(trail.queue, 0, min(queued, MOST_GROUP_ROWS)))
         for place in range(_choose(codes, trail, queued, np.float32(leeway), own), len(own)):
             own[place] = node
 

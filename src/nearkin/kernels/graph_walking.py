@@ -26,8 +26,11 @@ from nearkin.kernels.vector import (
 )
 
 # A beam is an ordered array of keys: a total's bits, then a node, then two flags. Zeros lead up to its
-# first key, at KEYS, and it has that many places to spare at its end.
+# first key, at KEYS. Its tip is a place before which all keys are expanded, its end, how many of its keys
+# are not barred, and the limit on new ones.
 KEYS = 8
+SPARE_KEYS = LANES + KEYS  # at its end
+_EFFORT_PER_ENTRY = 64
 _EXPANDED, _BARRED = np.uint64(1), np.uint64(2)
 _NODE_SHIFT, _TOTAL_SHIFT = np.uint64(2), np.uint64(33)
 _NO_KEY = np.uint64(2**64 - 1)
@@ -111,19 +114,9 @@ def _next_unexpanded(beam: Any, at: int, end: int) -> int:
     while at < end:
         lanes = (load(beam, at, KEYS) & _EXPANDED) == 0
         if lanes:
-            return at + lowest_bit(lanes)
+            return min(at + lowest_bit(lanes), end)
         at += KEYS
-    return at
-
-
-@step
-def _expand(links: Any, node: int, codes: Codes, trail: Trail, queued: int) -> int:
-    """Queue a node's links, and ask for their codes. Returns the queue's length."""
-    stop = enqueue(
-        trail, queued, part(links, 0, LANES if len(links) > LANES and links[LANES] == node else len(links))
-    )
-    fetch_nodes(codes, part(trail.queue, queued, stop - queued))
-    return stop
+    return end
 
 
 @step
@@ -132,69 +125,89 @@ def _fetch_links(links: Any, row: int) -> None:
     prefetch_far(links, (row + 1) * links.shape[1] - 1)
 
 
+@step
+def _expand(links: Any, first_link: int, trail: Trail, cursor: int, end: int, queued: int) -> Any:
+    """Queue the links of the key at the cursor. Returns the next cursor and the queue's length."""
+    beam = trail.beam
+    node = _node_of(beam[np.uint64(cursor)])
+    beam[np.uint64(cursor)] |= _EXPANDED
+    cursor = _next_unexpanded(beam, cursor + 1, end)
+    if cursor < end:
+        _fetch_links(links, first_link + _node_of(beam[np.uint64(cursor)]))
+    own = row_of(links, first_link + node)
+    is_short = len(own) > LANES and own[LANES] == node
+    return cursor, enqueue(trail, queued, part(own, 0, LANES if is_short else len(own)))
+
+
+@step
+def _trim(beam: Any, end: int, surplus: int) -> int:
+    """Drop a surplus key, and then the barred ones from the end. Returns the new end."""
+    end -= surplus
+    while beam[np.uint64(end - 1)] & _BARRED:
+        end -= 1
+    return end
+
+
 def _walker(standing_of: Any) -> Any:
+    @step
+    def admit(layers: Layers, codes: Codes, trail: Trail, job: Any, nodes: Any, effort: int, tip: Any) -> Any:
+        """Put those of a few nodes that belong there in the beam, and return its new tip."""
+        cursor, end, admitted, limit = tip
+        beam, totals = trail.beam, local_array(LANES, np.float32)
+        some = totals_to(codes, trail.probe, nodes)
+        store(totals, 0, some)
+        lanes = (reinterpret(some, np.uint32) <= limit >> _TOTAL_SHIFT) & first_lanes(len(nodes))
+        soon = beam[np.uint64(min(cursor + _SOON, end - 1))] if cursor < end else _NO_KEY
+        last_links = len(layers.links) - len(layers.rows)
+        while lanes:
+            lane = np.uint64(lowest_bit(lanes))
+            lanes &= lanes - np.uint64(1)
+            node = np.int64(nodes[lane])
+            key = _key_of(totals[lane], node)
+            _fetch_links(layers.links, last_links + node if key < soon else 0)
+            standing = standing_of(layers, job, node) if key < limit else _SHUNNED
+            if standing != _SHUNNED:
+                cursor = min(cursor, _insert(beam, end, key if standing == _IN_SCOPE else key | _BARRED))
+                end, admitted = end + 1, admitted + (standing == _IN_SCOPE)
+                if admitted >= effort:
+                    end, admitted = _trim(beam, end, admitted - effort), effort
+                    limit = beam[np.uint64(end - 1)]
+        return cursor, end, admitted, limit
+
     @routine
     def walk(layers: Layers, codes: Codes, trail: Trail, effort: int, job: Any) -> Any:
         """Fill the beam with the nearest `effort` nodes that are not barred, and the barred among them.
 
         Returns the beam's end and how many nodes were tried. A beam that overflows is emptied.
         """
-        beam, links, totals = trail.beam, layers.links, local_array(LANES, np.float32)
+        beam, queue = trail.beam, trail.queue
         queued = scored = admitted = first_link = 0
         end, limit = KEYS, _NO_KEY
         for node in range(layers.sizes[0]):
-            trail.queue[queued] = node
-            queued = enqueue(trail, queued, part(trail.queue, queued, 1))
+            queue[queued] = node
+            queued = enqueue(trail, queued, part(queue, queued, 1))
         for layer in range(len(layers.sizes)):
-            is_last = layer == len(layers.sizes) - 1
-            reach = KEYS if layer == 0 else len(beam) if is_last else KEYS + 1 + (effort >> 6)
-            cursor = KEYS
+            # An entry layer is left once its best few nodes are expanded.
+            cursor, is_last = KEYS, layer == len(layers.sizes) - 1
+            reach = KEYS if layer == 0 else len(beam) if is_last else KEYS + 1 + effort // _EFFORT_PER_ENTRY
             for at in range(KEYS, end, KEYS):
                 store(beam, at, load(beam, at, KEYS) & ~_EXPANDED)
             while True:
-                # In the last layer, one node's links are scored while the next one's come from memory.
-                ready = queued
-                cursor = min(_next_unexpanded(beam, cursor, end), end)
-                while cursor < min(end, reach):
-                    node = _node_of(beam[np.uint64(cursor)])
-                    beam[np.uint64(cursor)] |= _EXPANDED
-                    cursor = min(_next_unexpanded(beam, cursor + 1, end), end)
-                    if cursor < end and is_last:
-                        _fetch_links(links, first_link + _node_of(beam[np.uint64(cursor)]))
-                    queued = _expand(row_of(links, first_link + node), node, codes, trail, queued)
-                    if queued - ready >= LANES or not is_last:
-                        break
+                waiting, cursor = queued, _next_unexpanded(beam, cursor, end)
+                while cursor < min(end, reach) and queued - waiting < (LANES if is_last else 1):
+                    cursor, queued = _expand(layers.links, first_link, trail, cursor, end, queued)
+                fetch_nodes(codes, part(queue, waiting, queued - waiting))
                 if scored == queued:
                     break
-                if not is_last:
-                    ready = queued
-                soon = beam[np.uint64(min(cursor + _SOON, end - 1))] if cursor < end else _NO_KEY
-                while scored < ready:
-                    nodes = part(trail.queue, scored, min(ready - scored, LANES))
-                    some = totals_to(codes, trail.probe, nodes)
-                    store(totals, 0, some)
-                    lanes = (reinterpret(some, np.uint32) <= limit >> _TOTAL_SHIFT) & first_lanes(len(nodes))
-                    scored += len(nodes)
-                    while lanes:
-                        lane = np.uint64(lowest_bit(lanes))
-                        lanes &= lanes - np.uint64(1)
-                        key = _key_of(totals[lane], nodes[lane])
-                        _fetch_links(links, first_link + _node_of(key) if (key < soon) & is_last else 0)
-                        standing = standing_of(layers, job, _node_of(key)) if key < limit else _SHUNNED
-                        if standing == _SHUNNED:
-                            continue
-                        if end + KEYS >= len(beam):
-                            clear_marks(trail, queued)
-                            return KEYS, queued
-                        barred = standing == _OUT_OF_SCOPE
-                        cursor = min(cursor, _insert(beam, end, key | _BARRED if barred else key))
-                        end, admitted = end + 1, admitted + (not barred)
-                        if admitted > effort:
-                            end, admitted = end - 1, effort
-                        if admitted == effort:
-                            while beam[np.uint64(end - 1)] & _BARRED:
-                                end -= 1
-                            limit = beam[np.uint64(end - 1)]
+                # In the last layer, the nodes that were waiting are scored while these come from memory.
+                due = waiting if is_last else queued
+                for first in range(scored, due, LANES):
+                    if end + SPARE_KEYS > len(beam):
+                        clear_marks(trail, queued)
+                        return KEYS, queued
+                    nodes, tip = part(queue, first, min(due - first, LANES)), (cursor, end, admitted, limit)
+                    cursor, end, admitted, limit = admit(layers, codes, trail, job, nodes, effort, tip)
+                scored = due
             first_link += layers.sizes[layer] if layer else 0
         clear_marks(trail, queued)
         return end, queued

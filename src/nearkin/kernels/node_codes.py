@@ -123,7 +123,7 @@ def _pack_nibbles(turned: Any, square: Any, words: Any) -> None:
 def _copy_floats(point: Any, words: Any, terms: Any, count: int) -> None:
     for column in range(0, count, LANES):
         store(words, column, load(point, column, LANES))
-    terms[_SQUARE], terms[_STEP] = point[count] ** 2, 0
+    terms[_SQUARE], terms[_STEP] = point[count] ** 2, 1
 
 
 @kernel
@@ -160,16 +160,27 @@ def probe_point(codes: Codes, point: Any, probe: Probe) -> None:
 
 
 @step
-def probe_node(codes: Codes, node: int, probe: Probe) -> None:
-    """Take totals from a node, which is coded in bytes or floats."""
+def square_and_step(codes: Codes, node: int) -> Any:
+    """Of a node in bytes or floats, like the next two."""
+    return codes.terms[node, _SQUARE], codes.terms[node, _STEP]
+
+
+@step
+def write_signed(codes: Codes, node: int, out: Any) -> int:
+    """Write a node's code without its bias. Returns what the bias of another adds to their product."""
     words, bias = row_of(codes.words, node), 0 if codes.bits == FLOATS else BYTE_BIAS
-    own, sums = probe.words, splat(np.int32(0), LANES)
+    sums = splat(np.int32(0), LANES)
     for word in range(0, len(words), LANES):
         signed = reinterpret(reinterpret(load(words, word, LANES), np.int8) - bias, np.int32)
-        store(own, word, signed)
+        store(out, word, signed)
         sums = dot4(sums, splat(np.int32(_EACH_BYTE), LANES), signed)
-    probe.terms[_SQUARE], probe.terms[_STEP] = codes.terms[node, _SQUARE], codes.terms[node, _STEP]
-    probe.terms[_BIAS] = BYTE_BIAS * lane_sum(sums)
+    return bias * lane_sum(sums)
+
+
+@step
+def probe_node(codes: Codes, node: int, probe: Probe) -> None:
+    probe.terms[_BIAS] = write_signed(codes, node, probe.words)
+    probe.terms[_SQUARE], probe.terms[_STEP] = square_and_step(codes, node)
 
 
 @step
@@ -282,5 +293,7 @@ def doubt_of(codes: Codes, probe: Probe, node: int, total: Any) -> Any:
         terms = codes.words[node, codes.words.shape[1] - 1]
         size, spilt = _step_in(terms), probe.terms[_SPILL] * np.float64(reinterpret(terms, np.float32))
         return math.sqrt(np.float64(size) ** 2 * total / 3 + max(spilt, 0.0))
+    if codes.bits == FLOATS:
+        return 0.0
     variance = np.float64(codes.terms[node, _STEP] ** 2 + probe.terms[_STEP] ** 2) / 12
     return math.sqrt(4 * variance * (total + len(codes.centre) * variance))

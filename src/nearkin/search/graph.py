@@ -25,7 +25,8 @@ from nearkin.search.spaces import Space
 
 DEGREE = 32
 _MOST_EFFORT = 4096
-_BARRED_PER_ADMITTED = 128  # a walk that meets more gives up, since an exact scan of its scope is quicker
+# A walk that meets more rows out of scope gives up, since an exact scan of the scope is quicker.
+_BARRED_PER_ADMITTED, _MOST_BARRED = 128, 16384
 _KEPT_EFFORTS = 16
 
 
@@ -71,7 +72,7 @@ class _Walk(Screened):
     def _scratch(self, slots: int) -> Trail:
         if (trail := getattr(self._trails, "trail", None)) is None:
             count = len(self._nodes.rows)
-            beam = min(count, self._effort * _BARRED_PER_ADMITTED)
+            beam = min(count, self._effort + min(self._effort * _BARRED_PER_ADMITTED, _MOST_BARRED))
             trail = self._trails.trail = self._nodes.trail(count, beam)
         return trail
 

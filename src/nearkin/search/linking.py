@@ -14,7 +14,6 @@ from nearkin.kernels import codings, norms
 from nearkin.kernels.graph_building import MOST_GROUP_ROWS, connect, invert, pairer, prune
 from nearkin.kernels.graph_walking import Layers
 from nearkin.kernels.node_codes import FLOATS
-from nearkin.kernels.ordering import LANES
 from nearkin.kernels.target import GUESTS, PANEL
 from nearkin.memory import aligned, read_only
 from nearkin.search.nodes import Nodes
@@ -67,9 +66,9 @@ def _inverted(table: NDArray[np.int32], values: int, skips_own: bool) -> tuple[A
 def _near_in_groups(nodes: Nodes, leaders: NDArray[np.int32], groups: int, threads: int) -> NDArray[np.int32]:
     """Each node's leaders and, for each of those, some near nodes in its group."""
     coding = codings.floats(norms.SQUARES) if nodes.codes.bits == FLOATS else codings.DOT_PRODUCTS
-    space, (edges, slots) = nodes.space, _inverted(leaders, groups, False)
-    stride = -(-space.width // LANES) * LANES
-    words = stride // coding.columns_per_word
+    edges, slots = _inverted(leaders, groups, False)
+    size = nodes.codes.words.shape[1]
+    used = min(size, -(-nodes.space.width // coding.columns_per_word))
     near = aligned((leaders.size, _NEAR), np.int32)
     # A popular leader's group is cut up. Nodes are numbered by place, so the pieces still hold near ones.
     pieces = [
@@ -80,13 +79,10 @@ def _near_in_groups(nodes: Nodes, leaders: NDArray[np.int32], groups: int, threa
 
     def pair_up(span: slice) -> None:
         most = -(-max(map(len, pieces[span])) // PANEL) * PANEL
-        points, centre = aligned((most, stride), np.float32, 0), aligned((stride,), np.float32)
-        panels = aligned((most // PANEL, words, PANEL), coding.word, 0), *aligned((2, most), np.float32)
-        codes = aligned((GUESTS * words,), coding.word)
+        panels = aligned((most // PANEL, used, PANEL), coding.word, 0), *aligned((2, most), np.float32)
+        guests = aligned((GUESTS * size,), coding.word)
         for own in pieces[span]:
-            members = (own // _LEADERS).astype(np.int32)
-            placed = space.points(nodes.rows[members], points[: len(own)])
-            pairer(coding)(placed, members, centre, panels, codes, own, near)
+            pairer(coding)(nodes.codes, (own // _LEADERS).astype(np.int32), panels, guests, own, near)
 
     run_all(pair_up, spans(len(pieces), threads, 4 * _TASK_ROWS // (_LAYER_RATIO * _LEADERS)), threads)
     near[:, -1] = leaders.ravel()  # these links join a cluster that has no leader to the rest

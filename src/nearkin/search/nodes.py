@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.graph_walking import KEYS, Layers, Trail, locate
+from nearkin.kernels.graph_walking import KEYS, SPARE_KEYS, Layers, Trail, locate
 from nearkin.kernels.node_codes import BYTES, LINE_BYTES, NIBBLES, Codes, Probe, code_nodes
 from nearkin.kernels.ordering import LANES
 from nearkin.memory import aligned, read_only
@@ -87,7 +87,7 @@ class Nodes:
 
     def trail(self, count: int, beam: int) -> Trail:
         """Scratch for walks among the first `count` nodes, with room for so many keys."""
-        keys = aligned((beam + 2 * KEYS + 1,), np.uint64)
+        keys = aligned((KEYS + beam + SPARE_KEYS,), np.uint64)
         keys[:KEYS] = 0
         point = aligned((self._columns + LANES,), np.float32, 0)
         marks, queue = np.zeros(count // 64 + 1, np.uint64), np.empty(count + LANES, np.int32)
