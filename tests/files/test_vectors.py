@@ -62,6 +62,8 @@ WRITERS = {
     "packed.h5": ("f4", lambda name: hdf5(name, compression="gzip")),
     "lists.parquet": ("f4", lambda name: column(pl.List(pl.Float32)).write_parquet(name, row_group_size=7)),
     "arrays.parquet": ("u1", lambda name: column(pl.Array(pl.UInt8, 5)).write_parquet(name)),
+    "bare.csv": ("f8", lambda name: np.savetxt(name, ROWS, delimiter=",")),
+    "bare.txt": ("f8", lambda name: np.savetxt(name, ROWS, "%.1f")),
     "a.jsonl": ("f8", lambda name: column(pl.List(pl.Float32)).write_ndjson(name)),
     "lists.csv": ("f8", lambda name: pl.DataFrame({"v": map(str, ROWS.tolist())}).write_csv(name)),
     "printed.csv": ("f8", lambda name: pl.DataFrame({"v": map(str, ROWS * 1.0)}).write_csv(name)),
@@ -78,10 +80,10 @@ def test_each_format_gives_its_rows_in_their_own_type(name, large, monkeypatch):
     write(name)
     found = read(name).vectors
     np.testing.assert_array_equal(found, ROWS.astype(dtype), strict=True)
-    assert isinstance(found, np.memmap) or not large or name == "a.npz"
+    assert isinstance(found, np.memmap) or not large or name.startswith(("a.npz", "bare"))
 
 
-@pytest.mark.parametrize("name", [name for name in WRITERS if not name.endswith(".csv")])
+@pytest.mark.parametrize("name", [name for name in WRITERS if not name.endswith((".csv", ".txt"))])
 def test_a_file_cut_short_is_refused_by_name(name):
     WRITERS[name][1](name)
     put(name, Path(name).read_bytes()[:-3])
@@ -113,6 +115,8 @@ def test_a_benchmark_file_gives_its_queries_and_its_metric():
         ("a.csv", lambda name: put(name, "v\n[1 2 3]\n[1 ... 3]\n"), "row 1 of column 'v' has a value"),
         ("a.csv", lambda name: put(name, "v\n[1 2]\n[1 2\n"), "not a whole vector"),
         ("a.csv", lambda name: put(name, "id,v\na,[1 2]\nb,\n"), "row 1 of column 'v' has no vector"),
+        ("a.csv", lambda name: put(name, "0.5,1\n2,3,4\n"), "not rows of numbers alone"),
+        ("a.csv", lambda name: put(name, "0,1\n0.5,1.5\n"), "no column holds vectors"),
         ("a.csv", lambda name: put(name, "v,w\n[1 2],[3 4]\n"), "Choose one with --vectors"),
         ("a.csv", lambda name: put(name, "id,body\n1,hello\n"), "pass --text"),
     ],
@@ -134,6 +138,12 @@ def test_ids_and_metadata_beside_an_array():
     put("ids.txt", "id\nx\ny\n")
     with pytest.raises(ValueError, match=r"has 3 ids, and a\.npy has 2 rows"):
         read("a.npy", ids_file="ids.txt")
+
+
+def test_columns_that_cannot_be_metadata_are_named():
+    pl.DataFrame({"v": [[1, 2]], "tokens": [[7]], "tags": [["a"]], "page": [3]}).write_parquet("a.parquet")
+    with pytest.warns(FileNote, match="left out 'tags' and 'tokens'"):
+        assert read("a.parquet", vectors="v").metadata.columns == ["page"]
 
 
 def test_blank_texts_are_skipped_and_the_others_keep_their_numbers():

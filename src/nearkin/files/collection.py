@@ -89,6 +89,8 @@ def read_collection(
         name, count = table.name, table.height
         if not layout.text:
             vectors = table.take_vectors(layout.vectors or _vector_column(table), layout.scratch, progress)
+    if table and table.left_out and layout.with_metadata:
+        warn_of(f"{table.name}: left out {listed(table.left_out, 'and')}, because metadata is single values.")
     frame = pl.DataFrame() if table is None else table.frame
     ids, id_column = None, layout.id_column or layout.usual_id_column
     if layout.ids_file:

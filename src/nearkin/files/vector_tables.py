@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from nearkin.files.errors import about
 from nearkin.files.formats import parquet_errors
-from nearkin.files.layout import listed, match_columns
+from nearkin.files.layout import match_columns
 from nearkin.files.options import BadFile, Kind, ReadOptions, quoted
-from nearkin.files.reading import TableReader, name_of, warn_of
+from nearkin.files.reading import TableReader, name_of
 from nearkin.files.vectors import BLOCK_BYTES, gathered
 
 _WRITTEN_VECTOR = r"^\[\s*[-+.0-9eE]+(?:[\s,]+[-+.0-9eE]+)+[\s,]*\]$"
@@ -33,6 +33,7 @@ class Table:
     def __init__(self, path: Path, wanted: Wanted, options: ReadOptions) -> None:
         self.name = name_of(path)
         self._lists: dict[str, pl.LazyFrame] = {}
+        self._nested: list[str] = []
         if not _is_parquet(path):
             kinds, optional, skip, others = wanted
             frame = TableReader(path, kinds, options, optional=optional, skip=skip, others=others).read()
@@ -47,7 +48,7 @@ class Table:
         self.height = scan.select(pl.len()).collect().item()
         if not self.height:
             raise BadFile("there are no rows.")
-        single, left_out = [], []
+        single = []
         for name, at in match_columns(schema.names(), wanted.kinds, wanted.optional, wanted.others).items():
             dtype, column = schema.dtypes()[at], pl.nth(at).alias(name)
             if name in wanted.skip:
@@ -57,13 +58,16 @@ class Table:
             elif dtype.is_nested() or dtype in (pl.Binary, pl.Duration, pl.Object):
                 if name in wanted.kinds:
                     raise BadFile(f"column {quoted(name)} holds {dtype}, not single values or vectors.")
-                left_out.append(name)
+                self._nested.append(name)
             else:
                 is_words = dtype in (pl.Categorical, pl.Enum, pl.Time)
                 single.append(column.cast(pl.String) if is_words else column)
         self.frame = scan.select(single).collect()
-        if left_out:
-            warn_of(f"{self.name}: left out {listed(left_out, 'and')}, because metadata is single values.")
+
+    @property
+    def left_out(self) -> list[str]:
+        """The columns that are not single values, and have not been taken as the vectors."""
+        return [*self._nested, *self._lists]
 
     @property
     def vector_columns(self) -> list[str]:
@@ -79,7 +83,7 @@ class Table:
     ) -> NDArray[Any]:
         """The vectors in a column, which then is no longer in `frame`."""
         column = (
-            self._lists[name] if name in self._lists else self.frame.drop_in_place(name).to_frame().lazy()
+            self._lists.pop(name) if name in self._lists else self.frame.drop_in_place(name).to_frame().lazy()
         )
 
         def blocks() -> Iterator[NDArray[Any]]:

@@ -3,6 +3,7 @@
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -30,7 +31,20 @@ class Stored(NamedTuple):
 
 
 def holds_an_array(path: Path) -> bool:
-    return path.suffix.lower() in ARRAY_SUFFIXES
+    return path.suffix.lower() in ARRAY_SUFFIXES or _separator_of_numbers(path) is not None
+
+
+def _separator_of_numbers(path: Path) -> str | None:
+    """For text that has no header, but starts with decimal numbers, as `numpy.savetxt` writes it."""
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt") or not path.is_file():
+        return None
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        first = file.readline().strip()
+    for separator in ",;\t " if "." in first else "":
+        with suppress(ValueError):
+            if len(list(map(float, first.split(separator)))) > 1:
+                return separator
+    return None
 
 
 def read_array(
@@ -52,6 +66,13 @@ def read_array(
         rows = as_vectors(read_npy(path))
         in_place = rows.flags.c_contiguous and rows.dtype.isnative
         return Stored(rows if in_place else _copied(rows, scratch))
+    if separator := _separator_of_numbers(path):
+        try:
+            return Stored(
+                np.loadtxt(path, delimiter=separator.strip() or None, encoding="utf-8-sig", ndmin=2)
+            )
+        except ValueError as error:
+            raise BadFile(f"this is not rows of numbers alone: {str(error).split(';')[0]}") from None
     if suffix in _SIZED_ONCE:
         return Stored(_sized_once(path, np.dtype(_SIZED_ONCE[suffix])))
     return Stored(gathered(_each_row_sized(path, np.dtype(_EACH_ROW_SIZED[suffix])), scratch))
