@@ -1,6 +1,6 @@
 """Two one-thread Dask workers against one two-thread process, and the memory of the client and the workers.
 
-    python benchmarks/sharded.py [--rows 2000000] [--data gaussian] [--recall 0.95]
+    python benchmarks/sharded.py [--rows 2000000] [--data gaussian] [--recall 0.95] [--array]
 
 The workers write the rows to eight .npy files. The scheduler runs in the client, and counts as part of it.
 """
@@ -61,11 +61,19 @@ def compare(title: str, one, sharded) -> tuple:
     return expected, found
 
 
-def measure(client: Client, folder: Path, kind: str, count: int, asked: int, recall: float | None) -> None:
+def source(client: Client, folder: Path, kind: str, count: int, as_array: bool):
+    client.gather(client.map(partial(write, folder, kind, count), range(FILES), pure=False))
+    blocks = (dask.delayed(np.load, pure=False)(folder / f"{number}.npy") for number in range(FILES))
+    arrays = [da.from_delayed(block, (count // FILES, WIDTH), np.float32) for block in blocks]
+    return da.concatenate(arrays) if as_array else folder
+
+
+def measure(client: Client, folder: Path, given: argparse.Namespace) -> None:
+    kind, asked, recall = given.data, given.queries, given.recall
     queries, sizes = rows_of(kind, asked, FILES), []
-    for rows in count // 10, count:
-        client.gather(client.map(partial(write, folder, kind, rows), range(FILES), pure=False))
-        sharded, seconds = ready(partial(nearkin.distributed.Index, folder, recall=recall), queries)
+    for rows in given.rows // 10, given.rows:
+        vectors = source(client, folder, kind, rows, given.array)
+        sharded, seconds = ready(partial(nearkin.distributed.Index, vectors, recall=recall), queries)
         now, peak = np.sum(list(client.run(memory).values()), axis=0)
         sizes.append((f"{rows:,}", *(f"{size:,.0f} MB" for size in (memory()[1], now, peak))))
 
@@ -98,6 +106,7 @@ def main() -> None:
     parser.add_argument("--queries", type=int, default=5000)
     parser.add_argument("--data", choices=["clustered", "gaussian"], default="clustered")
     parser.add_argument("--recall", type=float)
+    parser.add_argument("--array", action="store_true", help="index a Dask array, and not the folder")
     given = parser.parse_args()
     loopback = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with (
@@ -105,7 +114,7 @@ def main() -> None:
         Client(cluster) as client,
         tempfile.TemporaryDirectory() as folder,
     ):
-        measure(client, Path(folder), given.data, given.rows, given.queries, given.recall)
+        measure(client, Path(folder), given)
 
 
 if __name__ == "__main__":

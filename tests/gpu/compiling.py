@@ -1,57 +1,48 @@
-"""Compiles the kernels for an H100, which needs no device, and prints the instructions that each uses."""
+"""Compiles the back end's own launches for an H100, which needs no device, and prints their instructions."""
 
 import json
 import re
+from functools import partial
+from types import SimpleNamespace
 
+import numpy as np
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
 from nearkin.kernels import gpu
+from nearkin.metrics import resolve_metric
+from nearkin.search import EVERY_ROW, Scope
+from nearkin.search.gpu.slab import Slab
 
-SCOPES = {"allowed": "*u8", "scopes": "*i32"}
-
-
-def compiled(kernel, types, settings):
-    """Pointers that `types` leaves out are None, and the other arguments are 32-bit integers."""
-    options = {name: value for name, value in settings.items() if name not in kernel.arg_names}
-    constants = {name: value for name, value in settings.items() if name in kernel.arg_names}
-    constants |= dict.fromkeys(
-        {"reciprocals", "lengths", "heights", *SCOPES} & {*kernel.arg_names} - {*types}
-    )
-    signature = {
-        name: "constexpr" if name in constants else types.get(name, "i32") for name in kernel.arg_names
-    }
-    aligned = [at for at, name in enumerate(signature) if signature[name][0] == "*" or name == "groups"]
-    source = ASTSource(kernel, signature, constants, {(at,): [["tt.divisibility", 16]] for at in aligned})
-    return triton.compile(source, GPUTarget("cuda", 90, 32), options)
+H100 = SimpleNamespace(
+    get_current_device=lambda: 0,
+    get_current_stream=lambda _: 0,
+    get_current_target=lambda: GPUTarget("cuda", 90, 32),
+)
+CASES = {
+    "euclidean": (np.float32, 200, EVERY_ROW),
+    "cosine": (np.uint8, 1, Scope(np.ones(999, bool), excluded=np.zeros(1, int))),
+    "manhattan": (np.float64, 20, EVERY_ROW),
+}
 
 
-def variants():
-    outputs = {"margin": "fp32", "least": "*fp32", "second": "*fp32"}
-    products = {"queries": "*fp16", "points": "*fp16", **outputs}
-    products |= dict.fromkeys(["reciprocals", "lengths", "heights"], "*fp32")
-    differences = {"queries": "*fp32", "points": "*fp32", **outputs}
-    pairs = {"rows": "*fp32", "which_queries": "*i64", "which_rows": "*i64"}
-    pairs |= dict.fromkeys(["queries", "factors", "out"], "*fp64")
-    yield "batch", gpu.screen, products, {"WIDTH": 384, **gpu.tile(10_000, True, False)}
-    yield "one query", gpu.screen, products | SCOPES, {"WIDTH": 64, **gpu.tile(1, True, True)}
-    yield "manhattan", gpu.screen, differences | SCOPES, {"WIDTH": 50, **gpu.tile(10_000, False, True)}
-    yield "euclidean", gpu.measure, pairs, {"FORMULA": gpu.EUCLIDEAN.value, **gpu.EXACTLY}
-    yield (
-        "cosine",
-        gpu.measure,
-        pairs | SCOPES | {"rows": "*u8"},
-        {"FORMULA": gpu.COSINE.value, **gpu.EXACTLY},
-    )
+def compile_only(run, used, *arguments, warmup, **options):
+    assembly = run(*arguments, warmup=True, **options).asm
+    assert assembly["cubin"]
+    used.append(sorted(set(re.findall(r"^\s*(?:@!?%p\d+ )?([a-z][\w.:]+)", assembly["ptx"], re.MULTILINE))))
+    for argument in arguments:
+        if isinstance(argument, torch.Tensor) and argument.is_floating_point():
+            argument.zero_()  # in place of the kernel's output, so that the search goes on to the next
 
 
 if __name__ == "__main__":
-    found = {}
-    for name, *variant in variants():
-        assembly = compiled(*variant).asm
-        assert assembly["cubin"]
-        found[name] = sorted(
-            set(re.findall(r"^\s*(?:@!?%p\d+ )?([a-z][\w.:]+)", assembly["ptx"], re.MULTILINE))
-        )
-    print(json.dumps(found))
+    triton.runtime.driver.set_active(H100)
+    used = {"screen": [], "measure": []}
+    for name, found in used.items():
+        kernel = getattr(gpu, name)
+        kernel.run = partial(compile_only, kernel.run, found)
+    for metric, (dtype, count, scope) in CASES.items():
+        slab = Slab(np.ones((999, 100), dtype), resolve_metric(metric), torch.device("cpu"))
+        slab.nearest(torch.ones((count, 100), dtype=torch.float64), 3, scope)
+    print(json.dumps(used))

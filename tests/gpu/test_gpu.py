@@ -9,6 +9,7 @@ import sys
 import naive
 import numpy as np
 import pytest
+from search import checking, test_contract
 from search.checking import assert_same, scopes
 
 import nearkin
@@ -75,6 +76,18 @@ def test_answers_are_the_oracles_and_few_rows_are_measured(metric, on_cpu, monke
     assert not on_cpu
 
 
+@pytest.mark.parametrize("shape", test_contract.SHAPES)
+def test_the_contract(shape, device, monkeypatch):
+    """The suite that holds the CPU to the oracle. The interpreter has time for one metric and one scope."""
+    monkeypatch.setattr(checking, "Searcher", lambda *given: on_device(Searcher(*given), "cuda"))
+    height, width, count = (5000, 129, 150) if device.type == "cuda" else (40, 5, 3)
+    rows = test_contract.SHAPES[shape](np.random.default_rng(0), (height + count, width))
+    cases = METRICS, (1, 10, 1024), scopes(height, count).values()
+    metrics, ks, some = cases if device.type == "cuda" else (["euclidean"], [3], [EVERY_ROW])
+    for metric in metrics:
+        checking.check(rows[:height], rows[height:], metric, ks, some, ["auto"])
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("metric", METRICS)
 def test_hard_data(metric, shape, size, on_cpu):
@@ -84,7 +97,7 @@ def test_hard_data(metric, shape, size, on_cpu):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
-def test_scores_lie_within_their_bounds_where_rounding_is_worst(metric, torch, device):
+def test_the_margin_covers_the_worst_rounding(metric, torch, device):
     """Each value lies just short of half way between two of float16's, so all the errors add up."""
     from nearkin.search.gpu.bounds import Products
 
@@ -93,7 +106,7 @@ def test_scores_lie_within_their_bounds_where_rounding_is_worst(metric, torch, d
     rows = torch.tensor(np.array([row, -row, 0 * row]), device=device)
     screen = Products(rows, torch.ones_like(rows[0]), metric)
     halves = screen.asked(rows[:1]).points.double() @ screen.points[0].double()
-    assert 0.9 * screen.margin * 0.85 < 2**20 - float(halves) < screen.margin
+    assert 0.85 * screen.margin < 2**20 - float(halves) < screen.margin
 
 
 @pytest.mark.parametrize("name", ["most", "few", "none", "others", "everything"])
@@ -164,6 +177,19 @@ def test_an_index_takes_and_returns_tensors(torch, device, tmp_path):
     assert "GPU" in index.plan.reason
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"recall": 0.9}, "no recall"),
+        ({"algorithm": "kd_tree"}, "algorithm"),
+        ({"metric": "canberra"}, "canberra"),
+    ],
+)
+def test_what_it_does_not_serve_is_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        nearkin.Index(normal(5, 2), device="cuda", **options)
+
+
 def test_the_estimators(torch, device, on_cpu):
     rows, labels = np.round(normal(90, 3) * 2), np.arange(90) % 3
     gpu, cpu = (nearkin.KNeighborsClassifier(ties="share", device=name) for name in ("cuda", "cpu"))
@@ -192,16 +218,16 @@ def test_the_kernels_compile_for_an_h100(request, tmp_path):
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, request.path.with_name("compiling.py")]
     used = json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
-    assert any(name.startswith("wgmma.mma_async") and name.endswith("f32.f16.f16") for name in used["batch"])
-    # The bounds need tiny numbers kept, and the distances need each step rounded as on the CPU.
-    assert not [name for names in used.values() for name in names if ".ftz" in name]
-    for name in used["euclidean"] + used["cosine"]:
-        if name.endswith(".f64") and name.startswith(
-            ("add", "sub", "mul", "div", "sqrt", "rsqrt", "fma", "rcp")
-        ):
-            assert name.split(".")[1] == "rn"
-            assert not name.startswith(("fma", "rcp"))
-    assert "sqrt.rn.f64" in used["euclidean"]
+    assert [len(launches) for launches in used.values()] == [3, 3]
+    assert any(
+        name.startswith("wgmma.mma_async") and name.endswith("f32.f16.f16") for name in used["screen"][0]
+    )
+    # The scores need tiny numbers kept, and the distances need each step rounded as on the CPU.
+    assert not [name for names in used["screen"] for name in names if ".ftz" in name]
+    steps = {name for names in used["measure"] for name in names if name.endswith(".f64")}
+    exact = ("abs", "cvt", "max", "min", "mov", "neg", "sel", "set")
+    rounded = {name for name in steps if not name.startswith(exact)}
+    assert rounded == {f"{name}.rn.f64" for name in ("add", "sub", "mul", "div", "sqrt")}
 
 
 def test_an_absent_gpu_is_named(torch, monkeypatch):

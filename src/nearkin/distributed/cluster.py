@@ -15,7 +15,7 @@ def current_client() -> Client:
     try:
         return get_client()
     except ValueError:
-        raise RuntimeError(
+        raise ValueError(
             "there is no Dask client. Make one first: distributed.Client() for this machine, "
             "or distributed.Client(ADDRESS) for a cluster"
         ) from None

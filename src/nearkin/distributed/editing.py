@@ -27,8 +27,9 @@ def with_rows(shards: Shards, sources: Sequence[Spread], count: int | None = Non
     client, vectors = shards.client, sources[0]
     if shards.held and not len(vectors):
         return shards
-    workers, threads = shards.workers()
+    workers, threads = shards.workers(), sum(shards.threads().values())
     host = _with_room(shards, vectors) if len(shards) and len(shards.held) >= threads else None
+    placed: list[tuple[str | None, list[range]]]
     if host:
         placed = [(None, [range(*ends) for ends in pairwise(vectors.starts) if ends[0] < ends[1]])]
     else:

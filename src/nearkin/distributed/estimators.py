@@ -1,9 +1,10 @@
 """A classifier and a regressor whose rows and targets stay on the workers."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import dask
 import numpy as np
@@ -48,7 +49,8 @@ def _of_weights(weights: Any) -> Part:
     return {WEIGHTS: checked}
 
 
-class Poll(NamedTuple):
+@dataclass(frozen=True)
+class Poll:
     """How a worker turns the neighbours of a block of queries into predictions."""
 
     k: int
@@ -103,7 +105,7 @@ class Sharded(BaseEstimator):
         check_parameters(vars(self))
         names = "metric", "p", "metric_params", "algorithm", "recall"
         self._learn(no_shards({name: getattr(self, name) for name in names}), X, y, sample_weight)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array(X.columns, object)
         return self
@@ -136,7 +138,7 @@ class Sharded(BaseEstimator):
         if not len(shards):
             raise ValueError(NO_WEIGHT if shards.next_number else "X has no rows")
         fitted = self._fitted(shards)
-        vars(self).update(fitted, _shards=shards, n_features_in_=shards.summary.width)
+        self.__dict__.update(fitted, _shards=shards, n_features_in_=shards.summary.width)
         self.n_samples_fit_ = shards.next_number
 
     def _fitted(self, shards: Shards) -> dict[str, Any]:

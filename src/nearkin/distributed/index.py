@@ -178,7 +178,7 @@ class Index:
         queries, is_bare = _as_batch(queries)
         if is_lazy(queries):
             shape = 0, min(k, sum(_matches(shards, where)))
-            examples = np.empty(shape), np.empty(shape, shards.id_dtype)
+            examples: Any = np.empty(shape), np.empty(shape, shards.id_dtype)
             distances, ids = answered_lazily(shards, queries, k, recipe, examples)
         else:
             distances, ids = answered_now(shards, queries, min(k, len(shards)), recipe)

@@ -35,7 +35,8 @@ def place(
     """Deal blocks of rows into at most `count` even shards. A block stays at its home if there is room."""
     shards = [Placed(worker) for worker in islice(workers, count)]
     share = -(-starts[-1] // count)
-    slack, left = int(share * _SLACK), []
+    slack = int(share * _SLACK)
+    left: list[range] = []
     at_home: dict[str | None, list[Placed]] = {}
     for shard in shards:
         at_home.setdefault(shard.worker, []).append(shard)

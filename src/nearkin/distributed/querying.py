@@ -86,7 +86,7 @@ def answered_now(shards: Shards, queries: Any, k: int, recipe: Recipe) -> list[N
     """For queries that the client holds, each of which has about k neighbours."""
     client, queries, ways = shards.client, _checker(shards, 0)(queries), 1
     if len(queries) >= 2 * _LEAST_SPLIT:
-        ways = min(-(-shards.workers()[1] // len(shards.held)), len(queries) // _LEAST_SPLIT)
+        ways = min(-(-sum(shards.threads().values()) // len(shards.held)), len(queries) // _LEAST_SPLIT)
     futures = []
     for rows in spans(len(queries), ways, _block_size(shards, k)) or [slice(0, 0)]:
         # A name to itself keeps each task with its shard, as in `cluster.submit`.
@@ -100,7 +100,7 @@ def answered_now(shards: Shards, queries: Any, k: int, recipe: Recipe) -> list[N
 
 def answered_lazily(
     shards: Shards, queries: Any, k: int, recipe: Recipe, examples: Sequence[NDArray[Any]]
-) -> list[da.Array]:
+) -> list[Any]:
     """For a Dask array or frame. There is a Dask array like each of `examples`, which have no rows."""
     queries = queries if isinstance(queries, da.Array) else queries.to_dask_array()
     _checker(shards, 0)(np.zeros((0, *queries.shape[1:])[: queries.ndim], queries.dtype))
@@ -108,7 +108,8 @@ def answered_lazily(
     if is_counted and max(queries.chunks[0]) > (most := _block_size(shards, k)):
         sizes = (span.stop - span.start for size in queries.chunks[0] for span in spans(size, 1, most))
         queries = queries.rechunk({0: tuple(sizes)})
-    name, first, tasks, answers = fresh_name("answers"), 0, {}, []
+    name, first, answers = fresh_name("answers"), 0, []
+    tasks: dict[Any, Task] = {}
     for number, size in enumerate(queries.chunks[0]):
         block = Block(shards, name, number, None)
         asked = block.kept("queries", _checker(shards, first), TaskRef((queries.name, number, 0)))
@@ -118,7 +119,7 @@ def answered_lazily(
     shared, arrays = HighLevelGraph.from_collections(name, tasks, [queries]), []
     for place, example in enumerate(examples):
         own = f"{name}-{place}"
-        keys = [(own, number, *[0] * (example.ndim - 1)) for number in range(len(answers))]
+        keys: list[Any] = [(own, number, *[0] * (example.ndim - 1)) for number in range(len(answers))]
         layer = {key: Task(key, getitem, answer, place) for key, answer in zip(keys, answers, strict=True)}
         graph = HighLevelGraph({**shared.layers, own: layer}, {**shared.dependencies, own: {name}})
         chunks = queries.chunks[0], *((size,) for size in example.shape[1:])

@@ -74,7 +74,7 @@ def load(folder: Path) -> tuple[Shards, dict[str, Any]]:
     """The shards, spread over the workers, and the notes."""
     state, client = _manifest(folder), current_client()
     none = Shards(client, state["options"])
-    workers, _ = none.workers()
+    workers = none.workers()
     held = none.summarised(
         [submit(client, "shard", opened, folder / stem, near=next(workers)) for stem in state["shards"]]
     )

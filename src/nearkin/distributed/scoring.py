@@ -50,7 +50,7 @@ def predict(model: Any, table: Any, method: str = "predict", **options: Any) -> 
         rows, name = in_whole_rows(table), fresh_name("scores")
         chunks = rows.chunks[0], *((size,) for size in example.shape[1:])
         work = partial(on_one_thread, _block, score, example)
-        graph = {
+        graph: dict[Any, Any] = {
             (name, at, *[0] * (example.ndim - 1)): (work, (rows.name, at, 0), sent)
             for at in range(rows.numblocks[0])
         }

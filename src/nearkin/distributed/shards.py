@@ -87,15 +87,19 @@ class Shards:
         if where is not None:
             matching(where, dict.fromkeys(self.column_kinds, Column.blank(1)), 1)
 
-    def workers(self) -> tuple[Iterator[str], int]:
-        """Whose turn it is to take a shard, and how many threads there are in all."""
+    def threads(self) -> dict[str, int]:
+        """Of each worker, once there is one."""
         while not (threads := self.client.nthreads()):
             self.client.wait_for_workers(1)
+        return threads
+
+    def workers(self) -> Iterator[str]:
+        """Whose turn it is to take a shard."""
         holders = self.client.who_has([held.future for held in self.held]) if self.held else {}
         load: Counter[str] = Counter()
         for future, summary in self.held:
             load.update(dict.fromkeys(holders.get(future.key, ()), summary.rows))
-        return workers_in_turn(threads, load), sum(threads.values())
+        return workers_in_turn(self.threads(), load)
 
     def start(self, held: Held, work: Callable[..., Any], *arguments: Any) -> Future:
         return submit(self.client, "shard", held.checking(work), held.future, *arguments)

@@ -125,7 +125,7 @@ def _listed(client: Client, folder: Folder) -> Spread:
     return Spread(files, sizes, folder)
 
 
-def in_whole_rows(array: da.Array) -> da.Array:
+def in_whole_rows(array: Any) -> Any:
     divided = {axis: -1 for axis in range(1, array.ndim) if array.numblocks[axis] > 1}
     return array.rechunk(divided) if divided else array
 

@@ -253,7 +253,8 @@ class Index:
         searcher, scope, matches, ids = (where is None and contents.whole) or contents.view(where)
         if type(queries) is not np.ndarray:
             if is_tensor(queries) and searcher.device == "cuda":
-                return searcher.search_tensor(queries, min(_counting_number(k, "k"), matches), scope, ids)
+                gpu: Any = searcher
+                return gpu.search_tensor(queries, min(_counting_number(k, "k"), matches), scope, ids)
             queries = _as_array(queries)
         is_bare = queries.ndim == 1
         if is_bare:

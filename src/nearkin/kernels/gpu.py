@@ -15,7 +15,7 @@ _LANES, _SMALL, _LARGE = tl.constexpr(8), tl.constexpr(1e-140), tl.constexpr(1e1
 
 
 @triton.jit
-def _is_allowed(row, height, allowed):
+def _is_allowed(row: tl.tensor, height: tl.tensor, allowed: tl.tensor) -> tl.tensor:
     is_allowed = row < height
     if allowed is not None:
         is_allowed &= tl.load(allowed + row, is_allowed, 0) != 0
@@ -23,17 +23,31 @@ def _is_allowed(row, height, allowed):
 
 
 @triton.jit
-def _is_in_scope(row, query, scopes):
+def _is_in_scope(row: tl.tensor, query: tl.tensor, scopes: tl.tensor) -> tl.tensor:
     start, stop = tl.load(scopes + 3 * query), tl.load(scopes + 3 * query + 1)
     return (row >= start) & (row < stop) & (row != tl.load(scopes + 3 * query + 2))
 
 
 @triton.jit(do_not_specialize=["count", "height", "turns"])
 def screen(
-    queries, reciprocals, count, points, lengths, heights, height, allowed, scopes, margin,
-    least, second, groups, turns,
-    WIDTH: tl.constexpr, QUERIES: tl.constexpr, ROWS: tl.constexpr,
-):  # fmt: skip
+    queries: tl.tensor,
+    reciprocals: tl.tensor,
+    count: tl.tensor,
+    points: tl.tensor,
+    lengths: tl.tensor,
+    heights: tl.tensor,
+    height: tl.tensor,
+    allowed: tl.tensor,
+    scopes: tl.tensor,
+    margin: tl.tensor,
+    least: tl.tensor,
+    second: tl.tensor,
+    groups: tl.tensor,
+    turns: tl.tensor,
+    WIDTH: tl.constexpr,
+    QUERIES: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
     """Keep the two least scores of each group of rows, for each query. Row r is in group r % groups.
 
     Neighbouring rows, which tend to be alike, are thus in different groups. `bounds.py` defines the scores.
@@ -73,14 +87,14 @@ def screen(
 
 
 @triton.jit
-def _lane_sum(lanes, PAIRS: tl.constexpr):
+def _lane_sum(lanes: tl.tensor, PAIRS: tl.constexpr) -> tl.tensor:
     """The upper half is added to the lower until one lane is left. A sum of two has only one order."""
     halves = tl.sum(tl.reshape(lanes, (PAIRS, 2, 4)), 1)
     return tl.sum(tl.sum(tl.reshape(halves, (PAIRS, 2, 2)), 1), 1)
 
 
 @triton.jit
-def _is_in_range(squares, sizes):
+def _is_in_range(squares: tl.tensor, sizes: tl.tensor) -> tl.tensor:
     """Whether a sum of squares lost nothing to underflow or overflow. `sizes` is zero if all terms are."""
     small, large = tl.full((), _SMALL, tl.float64), tl.full((), _LARGE, tl.float64)
     return (sizes == 0) | ((small < squares) & (squares < large))
@@ -88,9 +102,20 @@ def _is_in_range(squares, sizes):
 
 @triton.jit(do_not_specialize=["count", "height"])
 def measure(
-    queries, rows, height, width, factors, allowed, scopes, which_queries, which_rows, count, out,
-    FORMULA: tl.constexpr, PAIRS: tl.constexpr,
-):  # fmt: skip
+    queries: tl.tensor,
+    rows: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    factors: tl.tensor,
+    allowed: tl.tensor,
+    scopes: tl.tensor,
+    which_queries: tl.tensor,
+    which_rows: tl.tensor,
+    count: tl.tensor,
+    out: tl.tensor,
+    FORMULA: tl.constexpr,
+    PAIRS: tl.constexpr,
+) -> None:
     """The distance of each pair, to the bits of `distance.py`. Launch it with `EXACTLY`.
 
     A row out of scope gets infinity. NaN stands for a distance that the CPU would redo at another scale.
