@@ -37,7 +37,7 @@ def prepare(given: Any) -> None:
     for name in "config", "data/train":
         (folder / "input" / name).mkdir(parents=True, exist_ok=True)
     model = nearkin.AutoClassifier().fit(table, "target")
-    model.save(folder / "model")
+    model.save(folder / "classifier")
     serving_peers.fit_table(table, "target", 15, folder / "pipeline")
     rows = np.load(given.vectors)["train"][:VECTORS]
     nearkin.Index(rows).save(folder / "index")
@@ -116,7 +116,7 @@ def model(given: Any) -> None:
         return post("/predict", part.to_csv(index=False).encode(), "text/csv")
 
     with _tables() as batches:
-        with started(*NEARKIN, "serve", given.folder / "model", "--port", 0) as (port, _):
+        with started(*NEARKIN, "serve", given.folder / "classifier", "--port", 0) as (port, _):
             _singles("/predict, JSON", port, singles, given.seconds)
             _singles("/predict, CSV", port, [as_csv(table[at : at + 1]) for at in range(200)], 2)
             _singles("/explain", port, [_json("/explain", "rows", [row]) for row in rows], 2)
@@ -171,7 +171,7 @@ def sagemaker(given: Any) -> None:
 def soak(given: Any) -> None:
     singles = [_json("/predict", "rows", [row]) for row in _new_rows(given)[1]]
     print_header("Requests", "Errors", "Resident memory")
-    with started(*NEARKIN, "serve", given.folder / "model", "--port", 0) as (port, process):
+    with started(*NEARKIN, "serve", given.folder / "classifier", "--port", 0) as (port, process):
         done = errors = 0
         for count in 1000, 24_000, 25_000, 25_000, 25_000:
             outcome = flat_out(port, singles, CONNECTIONS, np.inf, count)

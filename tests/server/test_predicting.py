@@ -170,7 +170,8 @@ def test_an_option_cannot_be_given_twice(loans):
     )
 
 
-def test_too_many_rows_are_refused(loans):
+def test_too_much_is_refused(loans):
+    assert "too many columns" in loans.send("/predict", "x;" * 11_000 + "\n1").refused(413)
     assert "limit is 5,000" in loans.post("/predict", [0] * 5001).refused(413)
     assert "limit is 1,000" in loans.post("/explain", [0] * 1001).refused(413)
     assert "limit is 5,000" in loans.send("/predict", "income,home,since\n" + "1,a,\n" * 5001).refused(413)

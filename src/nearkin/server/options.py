@@ -11,6 +11,7 @@ from nearkin.tables.notices import suggestion
 MOST_EXPLAINED = 1_000
 MOST_MATCHES = 1_000_000
 MOST_CHARACTERS = 1_000_000
+MOST_OTHER_COLUMNS = 10_000  # in a CSV, beside the model's
 
 
 class Policy(NamedTuple):

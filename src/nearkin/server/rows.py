@@ -10,9 +10,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from nearkin.files.expected import reader_for
-from nearkin.files.layout import match_columns
+from nearkin.files.formats import SEPARATORS
+from nearkin.files.layout import HEADER_WITHIN, match_columns
 from nearkin.files.options import BadFile, ReadOptions
 from nearkin.server.calls import Call, check_count, shown
+from nearkin.server.options import MOST_OTHER_COLUMNS
 
 _NUMBERS = {int, float, type(None)}
 _CELLS = {str, bool, *_NUMBERS}
@@ -116,6 +118,10 @@ def csv_table(
         ) from None
     if "\0" in text:  # the reader would unpack a workbook, far past the limit on a body
         raise ValueError("the body is not CSV text. If it is Unicode text, add charset=utf-16 to its type.")
+    widest = max(
+        line.count(mark) for line in text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN] for mark in SEPARATORS
+    )
+    check_count(widest + 1, len(model.schema_.names) + MOST_OTHER_COLUMNS, "columns")
     blocks, count = [], 0
     try:
         for block in reader_for(model, text.encode(), options, left_out=left_out, note=note).blocks():

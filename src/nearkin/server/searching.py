@@ -34,6 +34,7 @@ class Finder:
         self.kinds = {name: kind for name, kind in index.column_kinds.items() if name not in hidden}
         self.embedder = Embedder.of(index, policy.text_model) if has_text(index) else None
         self._expected = f"the index holds vectors of {index.width:,}"
+        self._expected += ". Texts are sent as JSON strings" if self.embedder else ""
 
     def search(self, call: Call) -> Reply:
         if call.format((JSON, CSV)) == JSON:

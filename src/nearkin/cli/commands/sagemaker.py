@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -8,7 +8,7 @@ from nearkin.explanations.wording import printable
 
 
 def sagemaker(
-    task: Annotated[Literal["train", "serve"], typer.Argument(metavar="train|serve")],
+    task: Annotated[str, typer.Argument(metavar="train|serve")],
     root: Annotated[
         Path, typer.Option(metavar="DIR", help="The folder that holds input/, model/ and output/.")
     ] = Path("/opt/ml"),
@@ -29,6 +29,8 @@ def sagemaker(
     'train' reads input/config/hyperparameters.json and the channels in input/data, and writes model/.
     'serve' answers GET /ping and POST /invocations, on loopback unless --in-container is given.
     """
+    if task not in ("train", "serve"):
+        raise ValueError(f"say 'nearkin sagemaker train' or 'nearkin sagemaker serve', not {task!r}.")
     if task == "train":
         with needing_the_extra():
             from nearkin.sagemaker.training import train
