@@ -71,8 +71,8 @@ def make_ruler(rows: NDArray[Any], formula: Any, p: float, factors: NDArray[np.f
 
 @step
 def fetch(ruler: Any, row: int) -> None:
-    """Ask for a stored row's memory; of a long one, the start, from which the hardware follows on."""
-    fetch_bytes(ruler.rows + row * ruler.row_bytes, min(max(ruler.row_bytes, 32), 1536))
+    """Ask for a stored row's memory; of a very long one, the start, from which the hardware follows on."""
+    fetch_bytes(ruler.rows + row * ruler.row_bytes, min(max(ruler.row_bytes, 32), 8192))
 
 
 @step

@@ -14,7 +14,6 @@ from nearkin.kernels.ruler import fetch_bytes
 from nearkin.kernels.shortlist import begin, fetch_shortlist, finish, offer
 from nearkin.kernels.tree_building import FAN
 from nearkin.kernels.vector import (
-    by_reference,
     convert,
     lane_max,
     lane_min,
@@ -52,6 +51,12 @@ class Trails(NamedTuple):
     depths: NDArray[np.int64]
     paths: NDArray[np.int64]  # (queries, levels): the nodes from the root down
     keys: NDArray[np.uint32]  # (queries, levels, FAN): their children that still wait
+
+
+class Walk(NamedTuple):
+    nodes: Nodes
+    job: Job
+    trails: Trails
 
 
 @step
@@ -139,9 +144,9 @@ def walker(norm: Norm, bound: Any) -> Any:
                 offer(job, slot, load(nodes.rows, ~child * size + lane, LANES), totals, totals)
 
     @kernel
-    def walk(all_nodes: Nodes, whole_job: Job, scratch: Trails) -> None:
+    def walk(held: Walk) -> None:
         """A few queries take turns, one node or leaf each, so that none waits for memory."""
-        nodes, job, trails = by_reference(all_nodes), by_reference(whole_job), by_reference(scratch)
+        nodes, job, trails = held.nodes, held.job, held.trails
         slots, children = local_array(TOGETHER, np.uint32), local_array(TOGETHER, np.int32)
         for first in range(0, len(job.asked.queries), len(job.lists.states)):
             count = walking = min(len(job.lists.states), len(job.asked.queries) - first)

@@ -7,10 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.kernels.compiling import bound
+from nearkin.kernels.holding import hold
 from nearkin.kernels.job import Job
 from nearkin.kernels.ruler import for_kernels
 from nearkin.kernels.tree_building import FAN, fill_boxes, fill_leaves, split_runs
-from nearkin.kernels.tree_walking import TOGETHER, Nodes, Trails, ball_fitter, to_balls, to_boxes, walker
+from nearkin.kernels.tree_walking import (
+    TOGETHER,
+    Nodes,
+    Trails,
+    Walk,
+    ball_fitter,
+    to_balls,
+    to_boxes,
+    walker,
+)
 from nearkin.memory import aligned
 from nearkin.search.screened import Screened
 from nearkin.search.spaces import Space
@@ -130,4 +140,4 @@ class Tree(Screened):
         return Trails(points, np.empty(slots, np.int64), paths, aligned((*paths.shape, FAN), np.uint32))
 
     def _call(self, job: Job, scratch: Any, share: int, shares: int) -> Callable[[], None]:
-        return bound(self._walk, self._nodes, job, scratch)
+        return bound(self._walk, hold(Walk(self._nodes, job, scratch)))
