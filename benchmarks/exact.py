@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import chart
 import numpy as np
 import processes
 import workloads
@@ -104,7 +105,9 @@ def compare(
     dtypes: Any = BOTH_TYPES,
     calls: Any = lambda s: s,
     trees: Any = None,
-) -> None:
+) -> dict[str, tuple[float, float]]:
+    """Print a table. Returns our queries a second and the fastest peer's, from each data set's first row."""
+    rates = {}
     print_header(
         "Data", "Type", "k", "Chosen", "Build", "Search", "Fastest peer's search", "Search", "Build", "Both"
     )
@@ -117,6 +120,8 @@ def compare(
                     raise SystemExit(f"nearkin answered wrongly on {work.name}")
                 peers, wrong = time_peers(work, k, calls, checker, trees)
                 fastest = min(peers, key=lambda name: peers[name].search)
+                count = len(work.queries)
+                rates.setdefault(work.name, (count / ours.search, count / peers[fastest].search))
                 # A peer with no index has nothing to build, so builds are compared among trees alone.
                 builds = [
                     timing.build for name, timing in peers.items() if not {"brute", "FAISS"} & {*name.split()}
@@ -136,6 +141,7 @@ def compare(
                     else "",
                     f"{min(map(sum, peers.values())) / sum(ours):.1f}x",
                 )
+    return rates
 
 
 def _batches(options: Any, names: Iterable[str] = ("fashion", "words", "sift")) -> Iterable[Workload]:
@@ -152,7 +158,9 @@ def _low(options: Any) -> Iterable[Workload]:
 
 def batches(options: Any) -> None:
     """2,000 queries"""
-    compare(_batches(options))
+    rates = compare(_batches(options))
+    if options.chart:
+        chart.draw(rates, f"Exact search, k = 10: queries a second on {THREADS} cores", options.chart)
 
 
 def metrics(_: Any) -> None:
@@ -291,6 +299,7 @@ def main() -> None:
     parser.add_argument(
         "--tables", type=Path, help="a folder of NAME.parquet; without it, tables are skipped"
     )
+    parser.add_argument("--chart", type=Path, metavar="PNG", help="where to draw the batches")
     parser.add_argument("--untitled", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
