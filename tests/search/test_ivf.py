@@ -12,6 +12,7 @@ from search.test_processes import AVX2, run
 from nearkin import threads
 from nearkin.kernels.target import FEATURES
 from nearkin.metrics import resolve_metric
+from nearkin.search import Searcher
 from nearkin.search.contract import EVERY_ROW, NO_ROW
 from nearkin.search.ivf import InvertedLists
 from nearkin.search.ivf_pq import QuantisedLists
@@ -85,8 +86,11 @@ def test_second_lists_raise_recall():
 
 
 @both_kinds
-def test_scopes(kind):
+@pytest.mark.parametrize("copies", [False, True])
+def test_scopes(kind, copies):
     rows, queries = embeddings(2000, 24)
+    if copies:
+        rows[::4] = queries[np.arange(500) % 5]
     lists = build(kind, rows, lists=12)
     for scope in scopes(2000, 60).values():
         for k in 3, 16, 40:
@@ -133,6 +137,17 @@ def test_traps(kind, name):
     assert recall(lists, queries, 10, lists.most_effort) > 0.995
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+@pytest.mark.parametrize("name", ["one tight cluster among loose rows", "tight clusters", "offset", "copies"])
+def test_the_most_effort_is_exact_search(metric, name):
+    rows, queries = trap(name)
+    lists, exact = build(InvertedLists, rows, metric), Searcher(rows, resolve_metric(metric), "brute")
+    for k, scope in (10, EVERY_ROW), (128, scopes(4000, 60)["others"]):
+        assert_same(
+            lists.nearest(queries, k, scope, None, lists.most_effort), exact.nearest(queries, k, scope)
+        )
+
+
 @both_kinds
 def test_queries_out_of_range_get_true_distances_or_none(kind):
     rows, queries = embeddings(1000, 20)
@@ -169,7 +184,7 @@ def test_threads_and_batches_change_nothing(kind, monkeypatch):
 
 
 @both_kinds
-@pytest.mark.parametrize("name", ["heavy tails", "tight clusters"])
+@pytest.mark.parametrize("name", ["heavy tails", "tight clusters", "copies"])
 def test_restored_lists_answer_alike(kind, name):
     rows, queries = trap(name)
     lists = build(kind, rows, lists=40)
@@ -193,6 +208,7 @@ def test_restoring_reads_no_rows(kind, monkeypatch):
 @both_kinds
 def test_damaged_states_are_refused_or_harmless(kind):
     rows, queries = embeddings(700, 20)
+    rows[::5] = rows[1]
     lists = build(kind, rows, lists=6)
     state = lists.state()
     for name, array in state.items():
@@ -209,7 +225,8 @@ def test_damaged_states_are_refused_or_harmless(kind):
             except ValueError as error:
                 assert "its lists" in str(error)
             else:
-                recall(again, queries, 20, 3)
+                rows = again.nearest(queries, 20, EVERY_ROW, None, 3).rows
+                assert all(len(set(own)) == 20 or own[-1] == NO_ROW for own in rows) and rows.max() < 700
 
 
 def test_codes_fit_the_memory_given():

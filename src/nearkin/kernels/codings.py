@@ -119,9 +119,8 @@ def _dot_row(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
 
 
 @step
-def _dot_guest(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
+def dot_terms(square: Any, size: Any, code_sum: int, error: Any, notes: Any, point: Any) -> Any:
     """With r = s (a + e) and u = t (b + f), r.u differs from s t a.b by at most s (|e| |u| + t |a| |f|)."""
-    square, size, code_sum, _, error = quantise(point, centre, 127, 0, codes)
     doubt = notes[WORST_ERROR] * math.sqrt(square) / size + notes[LONGEST_CODE] * math.sqrt(error)
     allowance, rounding = np.int32(doubt * (_ONE + _rounding(point))) + 1, _rounding(point)
     start = allowance - _CODE_BIAS * code_sum
@@ -133,6 +132,12 @@ def _dot_guest(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
         3 * rounding,
         3 * rounding * square,
     )
+
+
+@step
+def _dot_guest(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
+    square, size, code_sum, _, error = quantise(point, centre, 127, 0, codes)
+    return dot_terms(square, size, code_sum, error, notes, point)
 
 
 @step

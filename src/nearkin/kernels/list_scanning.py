@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.codings import DOT_PRODUCTS, LONGEST_CODE, quantise
+from nearkin.kernels.codings import DOT_PRODUCTS, LONGEST_CODE, dot_terms, quantise
 from nearkin.kernels.compiling import kernel, routine, step
 from nearkin.kernels.harvesting import (
     BIAS_SHARES,
@@ -39,6 +39,7 @@ from nearkin.kernels.vector import (
     part,
     prefetch,
     prefetch_far,
+    reinterpret,
     row_of,
     spread,
     store,
@@ -57,6 +58,7 @@ class Lists(NamedTuple):
 
     anchors: NDArray[np.float32]  # (lists, padded columns), from which rows are coded; or one for all
     first_panels: NDArray[np.int64]
+    resident_panels: NDArray[np.int64]  # how many of a list's panels hold any row that is no lodger
     notes: NDArray[np.float32]
     words: NDArray[np.int32]
     biases: NDArray[np.float32]
@@ -100,33 +102,50 @@ def copy_as_bytes(rows: Any, ids: Any, out: Any) -> bool:
 
 
 @step
+def _is_exact(lists: Lists, probes: Probes) -> bool:
+    """A search of every list uses rigorous bounds, and needs no lodgers."""
+    return probes.routes.least == len(lists.notes)
+
+
+@step
+def _likely_terms(square: Any, size: Any, code_sum: int, notes: Any) -> Any:
+    """Like `dot_terms`. But rounding errors mostly cancel, so these allow only for their likely sum."""
+    lengths = notes[LONGEST_CODE] * notes[LONGEST_CODE] + square / size / size
+    allowance = np.int32(_LIKELY_ERROR * math.sqrt(lengths)) + 1
+    return allowance - _CODE_BIAS * code_sum, -2 * size, square, 4 * size * allowance, 0.0, 0.0
+
+
+@step
+def _code_guest(lists: Lists, probes: Probes, cell: int, slot: int, codes: Any) -> Any:
+    notes, anchor = row_of(lists.notes, cell), row_of(lists.anchors, min(cell, len(lists.anchors) - 1))
+    if len(probes.anchor):
+        summary = row_of(probes.summaries, slot)
+        square, size, total, error = summary[0], summary[1], reinterpret(summary[2], np.int32), summary[3]
+        for word in range(0, len(codes), LANES):
+            store(codes, word, load(row_of(probes.coded, slot), word, LANES))
+    else:
+        square, size, total, _, error = quantise(row_of(probes.points, slot), anchor, 127, 0, codes)
+    if _is_exact(lists, probes):
+        return dot_terms(square, size, total, error, notes, anchor)
+    return _likely_terms(square, size, total, notes)
+
+
+@step
 def _seat(
     lists: Lists, job: Job, probes: Probes, cell: int, slots: Any, codes: Any, starts: Any, terms: Any
 ) -> None:
-    """Rounding errors mostly cancel. These bounds allow for their likely sum, so they prove nothing."""
-    longest = lists.notes[cell, LONGEST_CODE]
     for guest in range(GUESTS):
         starts[guest], terms[GAINS + guest], terms[CEILINGS + guest] = 0, 0, np.nan
     for guest in range(len(slots)):
-        slot, own = np.uint64(slots[guest]), row_of(codes, guest)
-        if len(probes.anchor):
-            square, size, total = (
-                probes.summaries[slot, 0],
-                probes.summaries[slot, 1],
-                np.int64(probes.summaries[slot, 2]),
-            )
-            for word in range(0, len(own), LANES):
-                store(own, word, load(row_of(probes.coded, slot), word, LANES))
-        else:
-            square, size, total, _, _ = quantise(
-                row_of(probes.points, slot), row_of(lists.anchors, cell), 127, 0, own
-            )
-        allowance = np.int32(_LIKELY_ERROR * math.sqrt(longest * longest + square / size / size)) + 1
-        starts[guest], terms[GAINS + guest] = allowance - _CODE_BIAS * total, -2 * size
-        terms[OFFSETS + guest], terms[WIDTHS + guest] = square, 4 * size * allowance
-        terms[BIAS_SHARES + guest] = terms[MARGINS + guest] = 0
-        terms[CEILINGS + guest] = job.lists.states[slot].limit - square
-        fetch_tails(job, probes, np.int64(slot))
+        slot = np.int64(slots[guest])
+        starts[guest], gain, offset, width, bias_share, margin = _code_guest(
+            lists, probes, cell, slot, row_of(codes, guest)
+        )
+        terms[GAINS + guest], terms[OFFSETS + guest], terms[WIDTHS + guest] = gain, offset, width
+        terms[BIAS_SHARES + guest], terms[MARGINS + guest] = bias_share, margin
+        terms[CEILINGS + guest] = job.lists.states[np.uint64(slot)].limit - terms[OFFSETS + guest]
+        if not _is_exact(lists, probes):
+            fetch_tails(job, probes, slot)
 
 
 @step
@@ -159,7 +178,7 @@ def _fetch_guests(job: Job, probes: Probes, first: int) -> None:
         slot = probes.guests[np.uint64(entry)]
         prefetch(job.lists.states, slot)
         prefetch(job.lists.uppers, slot * job.lists.uppers.shape[1])
-        prefetch(probes.summaries, 3 * slot)
+        prefetch(probes.summaries, 4 * slot)
         for word in range(0, probes.coded.shape[1], _LINE):
             prefetch(probes.coded, slot * probes.coded.shape[1] + word)
 
@@ -169,6 +188,8 @@ def _visit(lists: Lists, job: Job, probes: Probes, codes: Any, cell: int, coming
     """Pass a list's guests over it, a tile at a time, while the coming list is fetched."""
     starts, terms = local_array(GUESTS, np.int32), local_array(TERMS, np.float32)
     first_panel, last_panel = lists.first_panels[cell], lists.first_panels[cell + 1]
+    if _is_exact(lists, probes):
+        last_panel = first_panel + lists.resident_panels[cell]
     first_guest, last_guest, size = probes.ends[cell], probes.ends[cell + 1], lists.words.shape[1]
     turns = (last_panel - first_panel) * ((last_guest - first_guest + GUESTS - 1) // GUESTS)
     wanted = (lists.first_panels[coming + 1] - lists.first_panels[coming]) * PANEL

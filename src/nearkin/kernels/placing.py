@@ -15,7 +15,7 @@ from nearkin.kernels.vector import (
     load,
     maximum,
     minimum,
-    prefetch,
+    prefetch_far,
     row_of,
     splat,
     store_first,
@@ -81,7 +81,7 @@ def place_rows(placement: Placement, rows: Any, picks: Any, points: Any) -> None
     for turn in range(len(picks)):
         coming = picks[min(turn + ahead, len(picks) - 1)] * width
         for column in range(0, min(width, 2048 // rows.itemsize), 64 // rows.itemsize):
-            prefetch(rows, coming + column)
+            prefetch_far(rows, coming + column)
         place(placement, row_of(rows, picks[turn]), row_of(points, turn))
 
 

@@ -13,7 +13,7 @@ from nearkin.kernels.job import Job
 from nearkin.kernels.routing import Routes, router
 from nearkin.kernels.shortlist import begin, fetch_shortlist, finish
 from nearkin.kernels.target import GUESTS
-from nearkin.kernels.vector import by_reference, part, row_of
+from nearkin.kernels.vector import by_reference, part, reinterpret, row_of
 
 
 class Probes(NamedTuple):
@@ -22,7 +22,7 @@ class Probes(NamedTuple):
     points: NDArray[np.float32]  # of all the queries; if they are coded once, of GUESTS at a time
     anchor: NDArray[np.float32]  # from which the queries are coded once; empty if each list codes its own
     coded: NDArray[np.int32]  # (queries, words)
-    summaries: NDArray[np.float32]  # (queries, 3): the square, step and sum of those codes
+    summaries: NDArray[np.float32]  # (queries, 4): the square, step, sum and error of those codes
     routes: Routes
     ends: NDArray[np.int64]  # (lists + 2): list c is probed by `guests[ends[c]:ends[c + 1]]`
     guests: NDArray[np.int32]
@@ -72,8 +72,15 @@ def inviter(coding: Coding) -> Any:
                 point = row_of(probes.points, place + slot - first)
                 begin(job, slot, slot, point)
                 if len(probes.anchor):
-                    summaries[slot, 0], summaries[slot, 1], summaries[slot, 2], _, _ = quantise(
+                    square, size, total, _, error = quantise(
                         point, probes.anchor, 127, 0, row_of(probes.coded, slot)
+                    )
+                    own = row_of(summaries, slot)
+                    own[0], own[1], own[2], own[3] = (
+                        square,
+                        size,
+                        reinterpret(np.int32(total), np.float32),
+                        error,
                     )
             route_some(centres, probes.points, place, guests, probes.routes, first)
         _invert(probes, count)

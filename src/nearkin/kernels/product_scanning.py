@@ -12,7 +12,7 @@ from nearkin.kernels.job import SCREENED, Job
 from nearkin.kernels.list_harvesting import fetch_tails, harvest_list
 from nearkin.kernels.ordering import LANES
 from nearkin.kernels.probing import Probes
-from nearkin.kernels.product_coding import BLOCK, Codebook, write_residual
+from nearkin.kernels.product_coding import BLOCK, Codebook, unpacked, write_residual
 from nearkin.kernels.target import PANEL
 from nearkin.kernels.vector import (
     by_reference,
@@ -35,6 +35,7 @@ _HALF = BLOCK // 2
 _MOST_BLOCKS = MOST_CELL_ROWS // BLOCK
 _MIDDLE = 32  # table entries are this plus or minus 31, so that four add up within a byte ...
 _MOST_BYTES = 512  # ... and those of so many bytes of codes within 16 bits
+_STEPS_PER_MISS = 6  # where codes are so fine that the tables' rounding matters
 _ZERO = np.float32(0)
 _LEAST_RANGE = np.float32(2.0**-60)
 
@@ -46,11 +47,11 @@ class CodedLists(NamedTuple):
     anchors: NDArray[np.float32]
     first_blocks: NDArray[np.int64]
     codes: NDArray[np.uint8]  # (blocks, subvectors / 2, BLOCK)
-    steps: NDArray[np.float32]  # (blocks, BLOCK); the lower half of each is the bias, as `encode` packs them
+    steps: NDArray[np.float32]  # (blocks, BLOCK): the words of sizes, which a harvest reads as misses
     biases: NDArray[np.float32]  # the same array; a harvest takes no share of them
     rows: NDArray[np.int32]
     lodgers: NDArray[np.int32]  # none
-    error: float  # typical, of a residual's product with a unit vector, in steps
+    error: float  # typical, of a residual's product with a unit vector, in misses
 
 
 class Tables(NamedTuple):
@@ -106,11 +107,10 @@ def _sum_levels(codes: Any, block: int, levels: Any) -> Any:
 
 
 @step
-def _lowers(steps: Any, at: int, numbers: Any) -> Any:
-    packed = reinterpret(load(steps, at, _HALF), np.uint32)
-    return multiply_add(
-        reinterpret(packed & 0xFFFF0000, np.float32), numbers, reinterpret(packed << 16, np.float32)
-    )
+def _lowers(sizes: Any, at: int, products: Any, allowance: Any) -> Any:
+    misses = load(sizes, at, _HALF)
+    steps, lengths = unpacked(reinterpret(misses, np.uint32))
+    return multiply_add(steps, products, multiply_add(misses, -allowance, lengths * lengths))
 
 
 @routine
@@ -120,16 +120,17 @@ def _visit(
     fetch_tails(job, probes, slot)
     square, level = _fill(lists, tables, row_of(probes.points, slot), cell)
     subvectors, terms, crop = 2 * lists.codes.shape[1], local_array(TERMS, np.float32), probes.crop
-    allowance = doubt * math.sqrt(square * lists.error**2 + np.float64(level) ** 2 * subvectors / 12)
-    terms[OFFSETS], terms[WIDTHS], terms[BIAS_SHARES], terms[MARGINS] = square, 4 * allowance, 0, 0
-    gain, start = np.float32(-2 * level), np.float32(2 * (level * _MIDDLE * subvectors - allowance))
+    rounding = (np.float64(level) * _STEPS_PER_MISS) ** 2 * subvectors / 12
+    allowance = np.float32(2 * doubt * math.sqrt(square * lists.error**2 + rounding))
+    terms[OFFSETS], terms[WIDTHS], terms[BIAS_SHARES], terms[MARGINS] = square, 2 * allowance, 0, 0
+    gain, start = np.float32(-2 * level), np.float32(2 * level * _MIDDLE * subvectors)
     codes, levels, steps, stop = lists.codes, tables.levels, lists.steps, lists.first_blocks[cell + 1]
     for first in range(lists.first_blocks[cell], stop, _MOST_BLOCKS):
         kept, ceiling = 0, job.lists.states[slot].limit - square
         for block in range(first, min(first + _MOST_BLOCKS, stop)):
             firsts, seconds = _sum_levels(codes, block, levels)
-            firsts = _lowers(steps, block * BLOCK, multiply_add(firsts, gain, start))
-            seconds = _lowers(steps, block * BLOCK + _HALF, multiply_add(seconds, gain, start))
+            firsts = _lowers(steps, block * BLOCK, multiply_add(firsts, gain, start), allowance)
+            seconds = _lowers(steps, block * BLOCK + _HALF, multiply_add(seconds, gain, start), allowance)
             store(crop.scores, kept * PANEL, firsts)
             store(crop.scores, kept * PANEL + _HALF, seconds)
             for panel in range(BLOCK // PANEL):

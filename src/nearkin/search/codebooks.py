@@ -71,17 +71,18 @@ class Encoder:
         encode(self.book, self._lengths, points, self.anchors, labels, codes, sizes)
 
     def typical_error(self, points: NDArray[np.float32], labels: NDArray[np.int32]) -> float:
-        """In steps, of a coded residual's product with the direction of the one before, which is near."""
+        """In misses, of a coded residual's product with the direction of the one before, which is near."""
         entries, bounds = self.book
         residuals = (points - self.anchors[labels])[:, : len(entries)].astype(np.float64)
         codes, sizes = np.empty((len(points), self.width), np.uint8), np.empty(len(points), np.uint32)
         self.encode(points, labels, codes, sizes)
         halves = np.stack([codes & 15, codes >> 4], axis=2).reshape(len(points), -1)
         decoded = entries[np.arange(len(entries)), np.repeat(halves, np.diff(bounds), axis=1)]
-        steps = (sizes >> 16 << 16).view(np.float32)
+        steps = np.einsum("ij,ij->i", residuals, residuals)
+        steps /= np.maximum(np.einsum("ij,ij->i", decoded, residuals), np.sqrt(steps) / 16 + 1e-300)
         others = np.roll(residuals, 1, axis=0)
         errors = np.einsum("ij,ij->i", decoded * steps[:, None] - residuals, others)
-        scales = steps * np.linalg.norm(others, axis=1)
+        scales = (steps > 0) * sizes.view(np.float32) * np.linalg.norm(others, axis=1)
         return (
             float(np.sqrt(np.mean(np.square(errors[scales > 0] / scales[scales > 0]))))
             if scales.any()

@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,8 @@ from nearkin.locks import ProcessLock
 from nearkin.memory import aligned
 from nearkin.search.cells import whole
 from nearkin.search.kmeans import Centres, points_of
-from nearkin.search.probing import (
-    ProbedLists,
-    Progress,
-    learn_centres,
-    list_sizes,
-    members,
-    saved_labels,
-)
+from nearkin.search.probing import ProbedLists, Progress, list_sizes, members
+from nearkin.search.saved_lists import saved_numbers
 from nearkin.search.spaces import Space
 from nearkin.threads import run_all, thread_count
 
@@ -52,10 +47,14 @@ def _sort_rows(space: Space, centres: Centres, progress: Progress) -> tuple[Any,
         labels = centres.nearest(points, min(_SECOND_CHOICES, len(centres))).labels
         homes[span] = labels[:, 0]
         choose_second_lists(points, centres.points, labels, seconds[span], losses[span])
+        own = losses[span]
+        own[own >= _WORST_LOSS] = np.inf
+        if space.kind == "inner":  # long rows, which are lifted least, are the likely answers
+            own /= np.square(1 + 2**-10 - np.square(points[:, space.width - 1]))
 
     centres.in_runs(height, sort_run, progress and (lambda done: progress(0.3 + 0.55 * done)))
     place = int(_LODGING_SHARE * height)
-    seconds[losses >= min(np.partition(losses, place)[place], _WORST_LOSS)] = -1
+    seconds[losses >= np.partition(losses, place)[place]] = -1
     return homes, seconds
 
 
@@ -70,11 +69,11 @@ def _can_share_anchor(centres: Centres, sample: NDArray[np.float32]) -> bool:
 class _ByteRows:
     """Pixels and many descriptors are bytes held as floats. A copy in bytes measures the same, and sooner."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, has_copies: bool) -> None:
         rows, metric = space.rows, space.metric
         assert metric.tuned is not None
         self._rows = for_kernels(rows)
-        self.is_exact = rows.itemsize > 1 and bool(np.isin(rows[0], np.arange(256)).all())
+        self.is_exact = rows.itemsize > 1 and not has_copies and bool(np.isin(rows[0], np.arange(256)).all())
         if self.is_exact:
             self._bytes = aligned(rows.shape, np.uint8)
             self.ruler = make_ruler(self._bytes, metric.tuned.formula, metric.p, metric.factors)
@@ -87,23 +86,24 @@ class _ByteRows:
 class InvertedLists(ProbedLists):
     """Lists of rows coded in bytes. A row near the border of two lists is in both."""
 
+    is_exact_at_most_effort = True
+
     def __init__(
         self, space: Space, seed: int = 0, lists: int | None = None, progress: Progress = None
     ) -> None:
         random = np.random.default_rng(seed)
-        centres, sample = learn_centres(
-            space, _usual_lists(len(space.rows)) if lists is None else lists, random
-        )
-        shares_anchor = _can_share_anchor(centres, sample)
+        sample = self._learn_centres(space, _usual_lists(len(space.rows)) if lists is None else lists, random)
+        shares_anchor = _can_share_anchor(self.centres, sample)
         del sample
-        homes, seconds = _sort_rows(space, centres, progress)
-        numbers = self._route_by_used(space, centres, homes, random)
+        homes, seconds = _sort_rows(space, self.centres, progress)
+        numbers = self._drop_unused(homes)
         self._arrange(numbers[homes], numbers[seconds], shares_anchor)
         self._code(np.arange(len(self.centres)))
 
     def _arrange(self, homes: NDArray[np.int32], seconds: NDArray[np.int32], shares_anchor: bool) -> None:
         count, centres = len(self.centres), self.centres
-        residents, lodging = list_sizes(homes, count), np.bincount(seconds + 1, minlength=count + 1)[1:]
+        seconds[homes < 0] = -1
+        residents, lodging = list_sizes(homes, count), list_sizes(seconds, count)
         self._homes, self._seconds, self._sizes = homes, seconds, residents + lodging
         first_panels, first_lodgers = (
             np.r_[0, np.cumsum(sizes)] for sizes in (whole(self._sizes, PANEL), lodging)
@@ -119,6 +119,7 @@ class InvertedLists(ProbedLists):
         self._lists = Lists(
             anchors=centres.cell.centres if shares_anchor else centres.points,
             first_panels=first_panels,
+            resident_panels=whole(residents, PANEL),
             notes=np.zeros((count, 3), np.float32),
             words=aligned((panels, whole(self.space.width, 4), PANEL), np.int32),
             biases=aligned((panels, PANEL), np.float32),
@@ -129,16 +130,16 @@ class InvertedLists(ProbedLists):
         )
         self._usual_size = float(np.square(self._sizes).sum() / self._sizes.sum()) + PANEL / 2
         self._uncoded: NDArray[np.bool_] | None = np.ones(count, np.bool_)
-        self._lock, self._bytes = ProcessLock(), _ByteRows(self.space)
+        self._lock, self._bytes = ProcessLock(), _ByteRows(self.space, len(self.next_copy) > 0)
 
-    def _code_list(self, cell: int) -> None:
+    def _code_list(self, with_all_others: bool, cell: int) -> None:
         lists, size = self._lists, self._sizes[cell]
         ids = lists.rows[lists.first_panels[cell] : lists.first_panels[cell + 1]].ravel()[:size].copy()
         lodgers = lists.lodgers[lists.first_lodgers[cell] : lists.first_lodgers[cell + 1], 0]
         ids[size - len(lodgers) :] = lodgers
         points = points_of(self.space, ids)
         code_list(lists, cell, points, size, np.empty(points.shape[1] // 4, np.int32))
-        self._bytes.copy(ids)
+        self._bytes.copy(ids[: size - len(lodgers)] if with_all_others else ids)
 
     def _code(self, wanted: NDArray[Any]) -> None:
         """Codes suit one CPU, so they are not saved. After a load, a list is coded when first probed."""
@@ -146,8 +147,9 @@ class InvertedLists(ProbedLists):
             if self._uncoded is None:
                 return
             which = wanted[self._uncoded[wanted]]
+            code = partial(self._code_list, len(which) == len(self._uncoded))
             seconds = self._sizes[which].sum() * (self.space.width + 64) * 1e-9
-            run_all(self._code_list, which.tolist(), thread_count(None, seconds))
+            run_all(code, which.tolist(), thread_count(None, seconds))
             self._uncoded[which] = False
             self._uncoded = self._uncoded if self._uncoded.any() else None
 
@@ -169,20 +171,18 @@ class InvertedLists(ProbedLists):
 
     def seconds_per_query(self, k: int, effort: int, together: int) -> float:
         width, (probes, guests) = self.space.width, self._probes_and_guests(k, effort, together)
-        scanning = probes * self._usual_size * (width + 32) * (5e-12 + 6e-11 / guests)
+        rows = len(self.space.rows) if probes == len(self.centres) else probes * self._usual_size
+        scanning = rows * (width + 32) * (5e-12 + 6e-11 / guests)
         return self._routing_seconds + scanning + (k + 4) * (1.5e-7 + 3e-10 * width)
 
     def state(self) -> Mapping[str, Any]:
-        own = {"homes": self._homes, "seconds": self._seconds, "shares_anchor": len(self.anchor) > 0}
-        return {**self._routing_state(), **own}
+        own = {"seconds": self._seconds, "shares_anchor": len(self.anchor) > 0}
+        return {**self._shared_state(self._homes), **own}
 
     @classmethod
     def restore(cls, space: Space, state: Mapping[str, Any]) -> "InvertedLists":
         lists = object.__new__(cls)
-        lists._restore_routing(space, state)
-        homes, seconds = (
-            saved_labels(state, name, len(space.rows), least, len(lists.centres))
-            for name, least in (("homes", 0), ("seconds", -1))
-        )
+        homes = lists._restore_shared(space, state)
+        seconds = saved_numbers(state, "seconds", len(homes), len(lists.centres))
         lists._arrange(homes, seconds, bool(state["shares_anchor"]))
         return lists

@@ -17,19 +17,11 @@ from nearkin.memory import aligned, read_only
 from nearkin.search.cells import whole
 from nearkin.search.codebooks import MOST_SAMPLES, Encoder, learn_codebook
 from nearkin.search.kmeans import Centres, points_of, sums_by_label
-from nearkin.search.probing import (
-    ProbedLists,
-    Progress,
-    learn_centres,
-    list_sizes,
-    members,
-    padded,
-    saved,
-    saved_labels,
-)
+from nearkin.search.probing import ProbedLists, Progress, list_sizes, members, padded
+from nearkin.search.saved_lists import saved
 from nearkin.search.spaces import Space
 
-_ROW_BYTES = 8  # besides its codes: its number, and its step and square
+_ROW_BYTES = 8  # besides its codes: its number, and the word of its sizes
 _LIST_BYTES_PER_COLUMN = 9  # a centre in floats and in bytes, and an anchor
 _LEAST_SUBVECTORS = 4
 _LEAST_MOST_EFFORT = 1024  # with few lists, effort still widens the bounds
@@ -104,7 +96,8 @@ class QuantisedLists(ProbedLists):
         random, (height, width) = np.random.default_rng(seed), space.rows.shape
         lists = _usual_lists(height) if lists is None else min(lists, height)
         subvectors = _subvectors_within(memory, subvectors, height, width, lists)
-        centres, sample = learn_centres(space, lists, random)
+        sample = self._learn_centres(space, lists, random)
+        centres = self.centres
         encoder, error = _learn_encoder(centres, sample, subvectors, random)
         del sample
         codes = aligned((height + BLOCK * len(centres), encoder.width), np.uint8)
@@ -116,12 +109,13 @@ class QuantisedLists(ProbedLists):
             encoder.encode(points, labels[span], codes[span], sizes[span])
 
         centres.in_runs(height, code_run, progress and (lambda done: progress(0.15 + 0.8 * done)))
-        numbers = self._route_by_used(space, centres, labels, random)
+        numbers = self._drop_unused(labels)
         first_blocks, rows = _rows_in_blocks(numbers[labels], len(self.centres))
-        codes, places = codes[: len(rows)], np.full(len(rows) + 1, -1, np.int32)
+        places = np.full(len(codes) + 1, -1, np.int32)  # the last takes the empty places
         places[rows] = np.arange(len(rows), dtype=np.int32)
         codes[height:] = 0  # these will fill the empty places, which are saved too
-        arrange_codes(codes, places[:-1], np.empty(BLOCK * encoder.width, np.uint8))
+        arrange_codes(codes, places[:-1], len(rows), np.empty(BLOCK * encoder.width, np.uint8))
+        codes = codes[: len(rows)]
         anchors = encoder.anchors[numbers[:-1] >= 0]
         self._keep(
             encoder.book,
@@ -162,21 +156,21 @@ class QuantisedLists(ProbedLists):
         probes, guests = self._probes_and_guests(k, effort, together)
         each_list = width * 2e-9 + self._usual_size * (code_bytes + 8) * (2e-11 + 8e-11 / guests)
         measured = min(
-            (k + 4) * math.exp(min(25 * self._lists.error * _doubt(effort), 20)), probes * self._usual_size
+            (k + 4) * math.exp(min(_doubt(effort) * math.sqrt(width / (4 * code_bytes)), 20)),
+            probes * self._usual_size,
         )
         return self._routing_seconds + probes * each_list + measured * (1.2e-7 + 3e-10 * width)
 
     def state(self) -> Mapping[str, Any]:
         lists = self._lists
-        labels = np.empty(len(self.space.rows) + 1, np.int32)  # the last takes the empty places
+        labels = np.full(len(self.space.rows) + 1, -1, np.int32)  # the last takes the empty places
         labels[lists.rows] = np.repeat(
             np.arange(len(lists.anchors), dtype=np.int32), np.diff(lists.first_blocks) * BLOCK
         )
         return {
-            **self._routing_state(),
+            **self._shared_state(labels[:-1]),
             **lists.book._asdict(),
             "anchors": np.ascontiguousarray(lists.anchors[:, : self.space.width]),
-            "labels": labels[:-1],
             "codes": lists.codes,
             "sizes": lists.steps.view(np.uint32).ravel(),
             "error": lists.error,
@@ -185,9 +179,9 @@ class QuantisedLists(ProbedLists):
     @classmethod
     def restore(cls, space: Space, state: Mapping[str, Any]) -> "QuantisedLists":
         lists = object.__new__(cls)
-        lists._restore_routing(space, state)
+        labels = lists._restore_shared(space, state)
         count, error = len(lists.centres), state["error"]
-        first_blocks, rows = _rows_in_blocks(saved_labels(state, "labels", len(space.rows), 0, count), count)
+        first_blocks, rows = _rows_in_blocks(labels, count)
         bounds = saved(state, "bounds", np.int64, (None,)).copy()
         is_cut_well = len(bounds) % 4 == 1 and bounds[0] == 0 and bounds[-1] == space.width
         if not (

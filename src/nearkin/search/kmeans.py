@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.kernels import codings, norms
+from nearkin.kernels.codings import Cells
 from nearkin.kernels.ordering import LANES
 from nearkin.kernels.routing import Routes, add_by_label, router
 from nearkin.kernels.target import GUESTS, PANEL
@@ -18,9 +19,10 @@ from nearkin.threads import run_all, spans, thread_count
 _CHUNK_VALUES = 1 << 18
 _TRIAL_POINTS = 192
 _BEARABLE_DETOUR = 1.02  # in squared distance to the chosen centre
+_WIDTH_BONUS = np.float32(3)
 _STARVED = 1 / 8  # of the mean size of a cluster
 # Each round learns from this share of the sample. The early ones need only find the rough shape.
-_SHARES = (0.25, 0.25, 0.25, 0.5, 0.5, 1, 1, 1)
+_SHARES = (0.25, 0.25, 0.5, 0.5, 1, 1)
 
 
 class Centres:
@@ -77,6 +79,14 @@ class Centres:
         self.in_runs(len(points), label_run)
         return labels
 
+    def favouring_wide_clusters(self) -> Cells:
+        """The coded centres for the inner product, whose best rows lie far out in their clusters.
+
+        Rows lie on a sphere, so the wider a cluster, the shorter its centre.
+        """
+        squares = np.square(self.points).sum(axis=1)[self.cell.rows]
+        return self.cell._replace(biases=self.cell.biases + _WIDTH_BONUS * squares)
+
     def sharp_enough_for(self, points: NDArray[np.float32]) -> "Centres":
         """These centres, in floats if bytes cannot tell them apart, as in tight clusters far apart."""
         some = np.ascontiguousarray(points[:: whole(len(points), _TRIAL_POINTS)])
@@ -89,12 +99,14 @@ class Centres:
 def points_of(space: Space, ids: Any) -> NDArray[np.float32]:
     """The padded points of some rows, given as numbers or as a slice."""
     ids = np.arange(ids.start, ids.stop) if isinstance(ids, slice) else ids
-    return padded_points(space, ids.astype(np.int32))[: len(ids)]
+    return padded_points(space, ids.astype(np.int32, copy=False))[: len(ids)]
 
 
-def sample_points(space: Space, count: int, random: np.random.Generator) -> NDArray[np.float32]:
-    """The points of `count` different rows, or of all. Each quarter is a sample, read in the stored order."""
-    ids = random.choice(len(space.rows), min(count, len(space.rows)), replace=False)
+def sample_points(
+    space: Space, ids: NDArray[np.int32], count: int, random: np.random.Generator
+) -> NDArray[np.float32]:
+    """The points of `count` of some rows, or of all. Each quarter is a sample, read in the stored order."""
+    ids = random.choice(ids, min(count, len(ids)), replace=False)
     return points_of(space, np.concatenate([np.sort(quarter) for quarter in np.array_split(ids, 4)]))
 
 

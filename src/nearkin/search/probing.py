@@ -17,35 +17,25 @@ from nearkin.kernels.target import GUESTS
 from nearkin.memory import aligned, read_only
 from nearkin.search.cells import empty_crop, whole
 from nearkin.search.contract import Nearest, Scope
+from nearkin.search.copies import distinct_rows
 from nearkin.search.kmeans import Centres, kmeans, sample_points
-from nearkin.search.screened import NO_COPIES, Screened
+from nearkin.search.saved_lists import saved, saved_copies, saved_numbers
+from nearkin.search.screened import Screened
 from nearkin.search.spaces import Space
 from nearkin.threads import spans, thread_count
 
 Progress = Callable[[float], None] | None
 
-_SAMPLE_PER_LIST = 48
+_SAMPLE_PER_LIST = 40
 _MOST_SAMPLE_VALUES = 1 << 26
-_QUOTA_POINTS = 256
+_QUOTA_POINTS = 128
 _LEEWAY = 3  # a query may probe this many times more lists than the effort, or fewer
 _JOB_SECONDS = 0.5
 _KEPT_SEARCHES = 4
 
 
-def learn_centres(
-    space: Space, lists: int, random: np.random.Generator
-) -> tuple[Centres, NDArray[np.float32]]:
-    """At most so many centres, and the sample of points that they were learned from."""
-    if lists < 1:
-        raise ValueError(f"lists must be at least 1, not {lists}")
-    size = min(max(_SAMPLE_PER_LIST * lists, 4096), _MOST_SAMPLE_VALUES // space.width)
-    sample = sample_points(space, max(size, lists), random)
-    return kmeans(sample, space.width, min(lists, len(sample)), random, space.kind == "cosine"), sample
-
-
-def _measure_quotas(space: Space, centres: Centres, random: np.random.Generator) -> NDArray[np.float64]:
-    """The quotas (see `Routes`) under which a typical row would probe 1, 2, 3, ... lists on average."""
-    points = sample_points(space, _QUOTA_POINTS, random)
+def _measure_quotas(centres: Centres, points: NDArray[np.float32]) -> NDArray[np.float64]:
+    """The quotas (see `Routes`) under which points like these would probe 1, 2, 3, ... lists on average."""
     squares = np.sort(centres.nearest(points, len(centres)).squares).astype(np.float64) + 1e-30
     spent = np.arange(1, len(centres) + 1) * (squares / squares[:, :1]) ** 4
     # The list that exhausts a quota is still probed, so the first costs nothing.
@@ -53,38 +43,13 @@ def _measure_quotas(space: Space, centres: Centres, random: np.random.Generator)
 
 
 def list_sizes(labels: NDArray[np.int32], lists: int) -> NDArray[np.int64]:
-    if not (sizes := np.bincount(labels, minlength=lists)).all():
-        raise ValueError("one of its lists is empty")
-    return sizes
+    """Rows labelled -1 are in none."""
+    return np.bincount(labels + 1, minlength=lists + 1)[1:]
 
 
 def members(labels: NDArray[np.int32], starts: NDArray[np.int64], places: NDArray[np.int32]) -> None:
     """Write the numbers of the rows with each label into `places`, from that label's start on."""
     place_by_label(read_only(labels), starts.copy(), places)
-
-
-def saved(state: Mapping[str, Any], name: str, dtype: type, shape: tuple[int | None, ...]) -> NDArray[Any]:
-    """A saved array of the given type and shape, in which None stands for any length but 0."""
-    array = state[name]
-    if not (
-        isinstance(array, np.ndarray)
-        and array.dtype == dtype
-        and array.ndim == len(shape)
-        and all(size == (wanted or max(size, 1)) for size, wanted in zip(array.shape, shape, strict=True))
-        and (array.dtype.kind != "f" or np.isfinite(array).all())
-    ):
-        raise ValueError(f"the {name} of its lists are malformed")
-    return np.ascontiguousarray(array)
-
-
-def saved_labels(
-    state: Mapping[str, Any], name: str, height: int, least: int, lists: int
-) -> NDArray[np.int32]:
-    """A private copy, so that it stays as it was checked."""
-    labels = saved(state, name, np.int32, (height,)).copy()
-    if not least <= labels.min() <= labels.max() < lists:
-        raise ValueError(f"the {name} of its lists are out of range")
-    return labels
 
 
 def padded(points: NDArray[Any]) -> NDArray[np.float32]:
@@ -97,26 +62,51 @@ class ProbedLists(ABC):
     anchor = np.empty(0, np.float32)  # see `Probes`
     room_per_neighbour = 4
 
-    def _route_by(self, space: Space, centres: Centres, quotas: NDArray[np.float64]) -> None:
-        self.space, self.centres, self.quotas, self.most_effort = space, centres, quotas, len(centres)
-        self._searches: dict[int, _Search] = {}
-        self._routing_seconds = 1e-6 + 3e-9 * space.width + len(centres) * (space.width + 64) * 6e-12
+    def _learn_centres(self, space: Space, lists: int, random: np.random.Generator) -> NDArray[np.float32]:
+        """Find at most so many centres, and return the sample of points that they were learned from."""
+        if lists < 1:
+            raise ValueError(f"lists must be at least 1, not {lists}")
+        ids, self.next_copy = distinct_rows(space.rows)
+        size = min(max(_SAMPLE_PER_LIST * lists, 4096), _MOST_SAMPLE_VALUES // space.width)
+        sample = sample_points(space, ids, max(size, lists), random)
+        self.space, self._unseen = space, sample_points(space, ids, _QUOTA_POINTS, random)
+        self.centres = kmeans(sample, space.width, min(lists, len(sample)), random, space.kind == "cosine")
+        return sample
 
-    def _route_by_used(self, space: Space, centres: Centres, labels: Any, random: np.random.Generator) -> Any:
-        """Drop the centres that have no rows. Returns each centre's new number or -1, and then a last -1."""
-        is_used = np.bincount(labels, minlength=len(centres)) > 0
-        centres = Centres(centres.points[is_used], space.width, centres.in_bytes)
-        self._route_by(space, centres, _measure_quotas(space, centres, random))
+    def _drop_unused(self, labels: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Unlabel copies, and drop the centres that have no rows. Returns their new numbers, then -1."""
+        labels[self.next_copy[self.next_copy >= 0]] = -1
+        is_used = list_sizes(labels, len(self.centres)) > 0
+        centres = Centres(self.centres.points[is_used], self.space.width, self.centres.in_bytes)
+        self._route_by(centres, _measure_quotas(centres, self._unseen))
         return np.r_[np.where(is_used, np.cumsum(is_used) - 1, -1), -1].astype(np.int32)
 
-    def _routing_state(self) -> dict[str, Any]:
-        points = np.ascontiguousarray(self.centres.points[:, : self.space.width])
-        return {"centres": points, "in_bytes": self.centres.in_bytes, "quotas": self.quotas}
+    def _route_by(self, centres: Centres, quotas: NDArray[np.float64]) -> None:
+        self.centres, self.quotas, self.most_effort = centres, quotas, len(centres)
+        self.router = centres.favouring_wide_clusters() if self.space.kind == "inner" else centres.cell
+        self._searches: dict[int, _Search] = {}
+        width = self.space.width
+        self._routing_seconds = 1e-6 + 3e-9 * width + len(centres) * (width + 64) * 6e-12
 
-    def _restore_routing(self, space: Space, state: Mapping[str, Any]) -> None:
-        points = saved(state, "centres", np.float32, (None, space.width))
+    def _shared_state(self, labels: NDArray[np.int32]) -> dict[str, Any]:
+        return {
+            "centres": np.ascontiguousarray(self.centres.points[:, : self.space.width]),
+            "in_bytes": self.centres.in_bytes,
+            "quotas": self.quotas,
+            "labels": labels,
+            "copies": self.next_copy if len(self.next_copy) else None,
+        }
+
+    def _restore_shared(self, space: Space, state: Mapping[str, Any]) -> NDArray[np.int32]:
+        """Returns the labels."""
+        height, points = len(space.rows), saved(state, "centres", np.float32, (None, space.width))
+        labels = saved_numbers(state, "labels", height, len(points))
+        self.space, self.next_copy = space, saved_copies(state, labels)
+        if not list_sizes(labels, len(points)).all():
+            raise ValueError("one of its lists is empty")
         quotas = saved(state, "quotas", np.float64, (len(points),))
-        self._route_by(space, Centres(padded(points), space.width, bool(state["in_bytes"])), quotas)
+        self._route_by(Centres(padded(points), space.width, bool(state["in_bytes"])), quotas)
+        return labels
 
     @abstractmethod
     def finisher(self, job: Job, probes: Probes, effort: int) -> Callable[[], None]:
@@ -155,7 +145,7 @@ class _Search(Screened):
     batch, least_job, job_bytes = 1 << 14, 8 * GUESTS, 1 << 25
 
     def __init__(self, lists: ProbedLists, effort: int) -> None:
-        super().__init__(lists.space, NO_COPIES, np.float32)
+        super().__init__(lists.space, lists.next_copy, np.float32)
         self._lists: ProbedLists = weakref.proxy(lists)
         self._effort = effort
 
@@ -185,7 +175,7 @@ class _Search(Screened):
             points=aligned((GUESTS if len(anchor) else slots, centres.points.shape[1]), np.float32, 0),
             anchor=anchor,
             coded=aligned((slots, whole(len(anchor), 4 * LANES) * LANES), np.int32),
-            summaries=np.empty((slots, 3), np.float32),
+            summaries=np.empty((slots, 4), np.float32),
             routes=centres.empty_routes(slots, least, most, quota),
             ends=np.empty(len(centres) + 2, np.int64),
             guests=np.empty(slots * most, np.int32),
@@ -196,7 +186,7 @@ class _Search(Screened):
 
     def _call(self, job: Job, scratch: int, share: int, shares: int) -> Callable[[], None]:
         centres, probes = self._lists.centres, self._probes(scratch, job.lists.k)
-        invite = bound(inviter(centres.coding), centres.cell, job, probes)
+        invite = bound(inviter(centres.coding), self._lists.router, job, probes)
         finish = self._lists.finisher(job, probes, self._effort)
 
         def search() -> None:
