@@ -1,12 +1,12 @@
 """Measure AutoClassifier and AutoRegressor, at their defaults, against a random forest and CatBoost.
 
-    python benchmarks/tables.py --data FOLDER [--split N] [--live] [--tables NAME ...] [PART ...]
+    python benchmarks/tables.py --data FOLDER [--split N] [--peers FILE] [--tables NAME ...] [PART ...]
 
 FOLDER holds a Parquet file for each table, with the label in `target`. A split shuffles with seed N,
 keeps 8,000 rows, and tests on the last quarter. Error is the root Brier score or the RMSE.
 
-The peers take several minutes, so their errors and times on split 0 come from FOLDER/peers.json if it is
-there. With --live they are fitted in this run, which is the only way to compare times fairly.
+The peers take several minutes. With --peers, their results on this split are read from FILE, and those
+that it lacks are added to it. Fit times compare fairly only when the peers were fitted in the same run.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import best_seconds, duration, geometric_mean, print_header, print_row
+from timing import SETTLE_SECONDS, best_seconds, duration, geometric_mean, print_header, print_row
 
 import nearkin
 from nearkin.tables import DataWarning
@@ -44,6 +44,7 @@ def error(model, X, y):
 
 
 def timed_fit(model, X, y):
+    time.sleep(SETTLE_SECONDS)
     start = time.perf_counter()
     model.fit(X, y)
     return model, time.perf_counter() - start
@@ -93,14 +94,17 @@ def check_vote(model, X):
 
 
 def accuracy(options):
-    recorded = options.data / "peers.json"
-    live = options.live or options.split != 0 or not recorded.exists()
-    source = "this run" if live else "recorded"
+    recorded = json.loads(options.peers.read_text()) if options.peers and options.peers.exists() else {}
+    source = "recorded" if any(path.stem in recorded for path in options.paths) else "this run"
     print_header("Table", "Error", "To the forest's", "To CatBoost's", "Fit", f"CatBoost's fit ({source})")
     rows = []
     for path in options.paths:
         X, y, new, truth = split(path, options.split)
-        peers = fit_peers(X, y, new, truth) if live else json.loads(recorded.read_text())[path.stem]
+        if path.stem not in recorded:
+            recorded[path.stem] = fit_peers(X, y, new, truth)
+            if options.peers:
+                options.peers.write_text(json.dumps(recorded, indent=1))
+        peers = recorded[path.stem]
         model, seconds = ours(path, options.split)
         check_vote(model, new)
         own = error(model, new, truth)
@@ -167,15 +171,13 @@ def synthetic(count, seed):
 def predict(options):
     print_header("Prediction against 50,000 stored rows of 20 columns", "Time", "Target")
     (X, y), (new, truth) = synthetic(50_000, 0), synthetic(100_000, 1)
+    rows = [new[row : row + 1] for row in range(200)]
     for stored, wanted in (y, truth), (y > 0, truth > 0):
         model = auto_for(stored).fit(X, stored)
         check_vote(model, new)
         assert model.score(new[:5000], wanted[:5000]) > 0.85
-        rows = [new[row : row + 1] for row in range(200)]
-        each = best_seconds(lambda model=model, rows=rows: [model.predict(row) for row in rows])[0] / len(
-            rows
-        )
-        print_row(f"{type(model).__name__}, one row", duration(each), "2 ms")
+        seconds = best_seconds(lambda model=model: [model.predict(row) for row in rows])[0]
+        print_row(f"{type(model).__name__}, one row", duration(seconds / len(rows)), "2 ms")
         seconds = best_seconds(lambda model=model: model.predict(new))[0]
         print_row(f"{type(model).__name__}, 100,000 rows", duration(seconds), "5 s")
 
@@ -206,7 +208,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--data", type=Path)
     parser.add_argument("--split", type=int, default=0)
-    parser.add_argument("--live", action="store_true")
+    parser.add_argument("--peers", type=Path)
     parser.add_argument("--tables", nargs="+")
     parser.add_argument("--alone", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -87,6 +87,12 @@ def test_columns_that_matter_only_together_are_found_among_noise():
     assert model.importances_["x0"] + model.importances_["x1"] > 0.95
 
 
+def test_columns_that_matter_only_three_together_get_a_second_chance():
+    x = np.random.default_rng(0).choice([-1, 1], (1500, 8))
+    labels = (x[:, :3].prod(axis=1) > 0) & (x[:, 3] > 0)
+    assert AutoClassifier().fit(x[:1000], labels[:1000]).score(x[1000:], labels[1000:]) > 0.99
+
+
 def test_a_trend_spread_over_many_columns_is_found():
     random = np.random.default_rng(0)
     x = random.normal(size=(2000, 200))

@@ -40,6 +40,7 @@ def judged(cells, name="column", **options):
         (["1", "2", "many"], "category"),
         ([True, None, False], "category"),
         (["2024-01-31", "2024-02-01 10:30:00", "n/a"], "date"),
+        (["0001-01-01T00:00+05:00", "2024-01-31T09:00Z"], "date"),
         ([dt.date(2024, 1, 31), None], "date"),
         ([None, None], "ignored"),
         (list(range(50)), "ignored"),

@@ -20,7 +20,7 @@ BLANK_WORDS = frozenset({"na", "n/a", "#n/a", "nan", "nat", "null", "none", "nil
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_EPOCH = datetime(1970, 1, 1)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def folded(word: str) -> str:
@@ -149,9 +149,7 @@ def seconds_in(word: str) -> float | None:
         moment = datetime.fromisoformat(word)
     except ValueError:
         return None
-    if moment.tzinfo:
-        moment = moment.astimezone(UTC).replace(tzinfo=None)
-    return (moment - _EPOCH).total_seconds()
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH).total_seconds()
 
 
 def _parsed(

@@ -50,7 +50,7 @@ def _phase(seconds: NDArray[Any], cycle: str) -> NDArray[Any]:
     return (seconds - start) % length
 
 
-def _knots(values: NDArray[Any], ramps: int) -> NDArray[np.float64]:
+def _knots(values: NDArray[Any], ramps: int, crowding: float = 0.0) -> NDArray[np.float64]:
     finite = np.sort(values[np.isfinite(values)]).astype(np.float64)
     if not len(finite) or finite[0] == finite[-1]:
         return np.zeros(1)
@@ -60,9 +60,8 @@ def _knots(values: NDArray[Any], ramps: int) -> NDArray[np.float64]:
     # A value that fills most of a column, such as zero, must not use up the knots.
     counts = np.diff(np.append(np.searchsorted(finite, distinct), len(finite)))
     mass = np.cumsum(np.minimum(counts, len(finite) / ramps))
-    # Closer together in the tails, where a few rows span much of the range.
     turns = np.linspace(0, 2 * np.pi, ramps + 1)[1:-1]
-    chosen = np.searchsorted(mass, mass[-1] * (turns - _TAIL_CROWDING * np.sin(turns)) / (2 * np.pi))
+    chosen = np.searchsorted(mass, mass[-1] * (turns - crowding * np.sin(turns)) / (2 * np.pi))
     return _rounded(np.unique(distinct[[0, *chosen, -1]]))
 
 
@@ -90,7 +89,10 @@ class Encoder:
         for name in schema.used:
             if name in schema.numeric:
                 values = cells.numbers[:, schema.numeric[name]]
-                knots = _knots(values, ramps)
+                # Knots crowd in the tails, where few rows span much of the range. But every new row lies in
+                # the tail of a time, which must not make it seem far from all the others.
+                is_time = name == schema.time or schema.kinds[name] == "date"
+                knots = _knots(values, ramps, 0.0 if is_time else _TAIL_CROWDING)
                 features.append(Feature(name, knots, []))
                 for cycle, (_, _, span) in CYCLES.items() if cycles and schema.kinds[name] == "date" else ():
                     if knots[-1] - knots[0] >= span and len(turns := _knots(_phase(values, cycle), 12)) > 1:

@@ -33,15 +33,26 @@ class Course(NamedTuple):
     most_voters: int
 
 
+class Split(NamedTuple):
+    taught: NDArray[np.int64]
+    held: NDArray[np.int64]
+    seed: int
+
+
 class Learner:
-    def __init__(
-        self, course: Course, taught: NDArray[np.int64], held: NDArray[np.int64], random: np.random.Generator
-    ) -> None:
-        self.course, self.held, self.random = course, held, random
+    def __init__(self, course: Course, split: Split, screened: bool) -> None:
+        taught, self.held, seed = split
+        self.course, self.random = course, np.random.default_rng(seed)
         encoder, positions, targets = course.encoder, course.positions, course.targets
+        exam = self._shuffled(np.arange(len(positions)))[: 3 * course.most_voters]
+        is_held = np.isin(exam, self.held)
+        self._exam, self._exam_queries = np.concatenate([exam[is_held], exam[~is_held]]), int(is_held.sum())
+        self._buffers = buffers_for(len(exam), course.dimensions, course.labels)
+
         outcomes = targets.amounts if course.labels == 1 else targets.labels
-        shuffled = random.permutation(taught)
-        self._scales = feature_scales(positions, encoder.offsets, outcomes, course.labels, shuffled)
+        shuffled, self._scales = self.random.permutation(taught), np.ones(positions.shape[1], np.float32)
+        if screened:
+            self._scales = feature_scales(positions, encoder.offsets, outcomes, course.labels, shuffled)
         self.rows = Rows(positions, encoder.offsets, np.flatnonzero(self._scales))
         self.teach_with(taught)
         self.map, self.steps = self._first_map(), 0
@@ -49,11 +60,6 @@ class Learner:
             self.map.weights.values[:, -1] = first_effects(
                 encoder, positions, self._scales, outcomes, shuffled
             )
-
-        exam = self._shuffled(np.arange(len(positions)))[: 3 * course.most_voters]
-        is_held = np.isin(exam, held)
-        self._exam, self._exam_queries = np.concatenate([exam[is_held], exam[~is_held]]), int(is_held.sum())
-        self._buffers = buffers_for(len(exam), course.dimensions, course.labels)
 
     def teach_with(self, taught: NDArray[np.int64]) -> None:
         """Learn from these rows from now on."""

@@ -1,6 +1,8 @@
 """Learning the map from rows to points: several learners, each with rows held out, joined into one space."""
 
+from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,7 +14,7 @@ from nearkin.kernels.soft_vote import AXES
 from nearkin.tables.arrangement import Arrangement
 from nearkin.tables.basis import basis_of
 from nearkin.tables.encoding import Encoder
-from nearkin.tables.learner import Course, Learner
+from nearkin.tables.learner import Course, Learner, Split
 from nearkin.tables.neighbourhood import Outcomes
 from nearkin.tables.progress import Progress
 from nearkin.tables.spaces import LearnedSpace
@@ -24,6 +26,7 @@ KEPT_VARIANCE = 0.995
 STEPS = 560
 LEAST_VOTERS, MOST_VOTERS, QUERIES = 320, 1024, 128
 PATIENCE = 3
+_MOST_DOUBTED = 30
 FINISH = 0.3  # further steps on all the rows, as a share of those that held-out rows approved
 _STAGE = "Learning the metric"
 
@@ -50,11 +53,22 @@ def learn(
     # More rows support a finer map, which takes larger batches and more steps to find.
     growth = float(np.clip(len(positions) / 8000, 1, 30)) ** 0.5
     course = _course(encoder, positions, outcomes, arrangement, unit, growth)
-    splits, threads = _splits(arrangement, outcomes, random), thread_count(n_jobs)
-    tasks = [(*split, np.random.default_rng(random.integers(2**63))) for split in splits]
-    learners = run_all(lambda task: Learner(course, *task), tasks, threads)
-    most_steps = round(STEPS * growth)
-    _teach(learners, most_steps, threads, progress)
+    splits = [
+        Split(*places, int(random.integers(2**63))) for places in _splits(arrangement, outcomes, random)
+    ]
+    threads, most_steps = thread_count(n_jobs), round(STEPS * growth)
+
+    def taught(some: list[Split], screened: bool, steps: int, stage: str) -> list[Learner]:
+        learners = run_all(lambda split: Learner(course, split, screened), some, threads)
+        _teach(learners, steps, threads, partial(progress, stage))
+        return learners
+
+    learners = taught(splits, True, most_steps, _STAGE)
+    # Screening is blind to columns that matter only three or more together, so a few get a second chance.
+    if 0 < positions.shape[1] - min(len(learner.rows.features) for learner in learners) <= _MOST_DOUBTED:
+        rivals = taught(splits[:2], False, STEPS // 2, "Trying the columns left out")
+        if _error(rivals) < 0.9 * _error(learners[:2]):
+            learners = taught(splits, False, most_steps, "Learning the metric with every column")
 
     def space_of(some: list[NDArray[np.float32]]) -> LearnedSpace:
         effects = None
@@ -72,8 +86,8 @@ def learn(
         return learner.table()
 
     folds = [Fold(space_of([learner.table()]), learner.held) for learner in learners if len(learner.held)]
+    progress("Learning from the held-out rows too", 0.0)
     joint = space_of(run_all(finish, learners, threads))
-    progress(_STAGE, 1.0)
     return _compact(joint, positions, random.permutation(len(positions))[:4000]), folds
 
 
@@ -124,13 +138,17 @@ def _splits(
     return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(count)]
 
 
+def _error(learners: list[Learner]) -> float:
+    return sum(learner.examine() for learner in learners)
+
+
 def _voters(course: Course, share_done: float) -> int:
     """Few voters are quick and teach the broad shape. Only a table that repays long study gets to detail."""
     least = LEAST_VOTERS / MOST_VOTERS
     return round(course.most_voters * min(least + share_done, 1))
 
 
-def _teach(learners: list[Learner], most_steps: int, threads: int, progress: Progress) -> None:
+def _teach(learners: list[Learner], most_steps: int, threads: int, report: Callable[[float], None]) -> None:
     """Teach the learners in step, and leave them as they were when their summed error was lowest.
 
     One choice for all is steadier than one each, and flatters the held-out scores less.
@@ -147,7 +165,7 @@ def _teach(learners: list[Learner], most_steps: int, threads: int, progress: Pro
         done, setbacks = done + steps, setbacks + 1
         if error < least:
             least, best, setbacks = error, [(deepcopy(learner.map), done) for learner in learners], 0
-        progress(_STAGE, done / most_steps / (1 + FINISH))
+        report(done / most_steps)
     for learner, state in zip(learners, best, strict=True):
         learner.map, learner.steps = state
 
