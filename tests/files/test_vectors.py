@@ -91,6 +91,11 @@ def test_a_file_cut_short_is_refused_by_name(name):
         read(name)
 
 
+def test_bare_numbers_as_a_spreadsheet_saves_them():
+    put("a.csv", '\ufeff"0.5";"1";\r\n  \r\n2;-3e0;\r\n;;\r\n')
+    assert read("a.csv").vectors.tolist() == [[0.5, 1], [2, -3]]
+
+
 def test_a_benchmark_file_gives_its_queries_and_its_metric():
     hdf5("a.hdf5")
     assert read("a.hdf5").metric == "cosine"

@@ -48,7 +48,7 @@ def progress_bar(wanted: bool = True) -> Iterator[Progress]:
 
         def show(stage: str, share: float | None) -> None:
             # A bar that reaches its total stops its clock, though another stage may follow.
-            total = None if share is None else 1.001
-            bar.update(task, description=stage[:1].upper() + stage[1:], completed=share, total=total)
+            bar.tasks[0].total = None if share is None else 1.001  # `update` cannot make it unknown again
+            bar.update(task, description=stage[:1].upper() + stage[1:], completed=share or 0)
 
         yield show

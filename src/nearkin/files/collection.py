@@ -135,7 +135,8 @@ def _vector_column(table: Table) -> str:
     if not found:
         raise ValueError(
             f"{table.name}: no column holds vectors such as [0.5, 0.25]; it has "
-            f"{listed(table.frame.columns or ['none'], 'and')}. To embed one, pass --text COLUMN."
+            f"{listed(table.frame.columns or ['none'], 'and')}. To embed one, pass --text COLUMN. "
+            "A vector on each line needs plain decimal numbers, and no header."
         )
     return found[0]
 

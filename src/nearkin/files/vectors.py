@@ -22,6 +22,7 @@ BLOCK_BYTES = 16 << 20
 _EACH_ROW_SIZED = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 _SIZED_ONCE = {".fbin": "<f4", ".ibin": "<i4", ".u8bin": "u1", ".i8bin": "i1"}
 ARRAY_SUFFIXES = (".npy", ".npz", ".hdf5", ".h5", *_EACH_ROW_SIZED, *_SIZED_ONCE)
+_SEPARATORS = ",;\t "
 _METRICS = {"angular": "cosine", "dot": "inner_product", "ip": "inner_product"}
 
 
@@ -34,13 +35,19 @@ def holds_an_array(path: Path) -> bool:
     return path.suffix.lower() in ARRAY_SUFFIXES or _separator_of_numbers(path) is not None
 
 
+def _bare_lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        yield from filter(
+            None, (line.replace('"', "").rstrip(_SEPARATORS + "\n").lstrip(" ") for line in file)
+        )
+
+
 def _separator_of_numbers(path: Path) -> str | None:
     """For text that has no header, but starts with decimal numbers, as `numpy.savetxt` writes it."""
     if path.suffix.lower() not in (".csv", ".tsv", ".txt") or not path.is_file():
         return None
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        first = file.readline().strip()
-    for separator in ",;\t " if "." in first else "":
+    first = next(_bare_lines(path), "")
+    for separator in _SEPARATORS if "." in first else "":
         with suppress(ValueError):
             if len(list(map(float, first.split(separator)))) > 1:
                 return separator
@@ -68,9 +75,7 @@ def read_array(
         return Stored(rows if in_place else _copied(rows, scratch))
     if separator := _separator_of_numbers(path):
         try:
-            return Stored(
-                np.loadtxt(path, delimiter=separator.strip() or None, encoding="utf-8-sig", ndmin=2)
-            )
+            return Stored(np.loadtxt(_bare_lines(path), delimiter=separator.strip() or None, ndmin=2))
         except ValueError as error:
             raise BadFile(f"this is not rows of numbers alone: {str(error).split(';')[0]}") from None
     if suffix in _SIZED_ONCE:

@@ -96,7 +96,7 @@ def score_by_k(errors: Mapping[int, float], chosen: int, name: str) -> Figure:
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.xaxis.set_minor_locator(NullLocator())
     amounts_on(axes.yaxis)
-    axes.legend(loc="upper center")
+    figure.legend(loc="outside upper right")
     return figure
 
 
