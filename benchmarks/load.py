@@ -1,6 +1,7 @@
 """A load generator for servers on loopback, light enough to share their cores."""
 
 import asyncio
+import gc
 import re
 import time
 from collections.abc import Sequence
@@ -91,6 +92,7 @@ def steadily(
             idle.get_nowait()[1].close()
         return time.perf_counter() - start
 
+    gc.freeze()  # or a collection in this process would count as the server's delay
     elapsed = uvloop.run(everyone())
     return Outcome(np.array(latencies), elapsed, errors)
 
