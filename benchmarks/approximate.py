@@ -8,6 +8,9 @@ of each set, and the tables and the chart cover every set that has been measured
 
 import argparse
 import json
+import subprocess
+import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -36,6 +39,25 @@ CONTENDER = 0.7  # of the best peer's speed so far; a peer that is slower is not
 HOPELESS = 0.25  # and one this slow is swept no further
 
 
+_FIRST_QUERY = """
+import sys, time, numpy, nearkin
+query, start = numpy.load(sys.argv[2]), time.perf_counter()
+nearkin.load(sys.argv[1]).search(query)
+print(time.perf_counter() - start)
+"""
+
+
+def first_query_seconds(index: nearkin.Index, query: Any) -> float:
+    """From `load` to an answer in a new process, with the file and the kernels cached. The better of two."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = Path(folder, "index"), Path(folder, "query.npy")
+        index.save(paths[0])
+        np.save(paths[1], query)
+        return min(
+            float(subprocess.check_output([sys.executable, "-c", _FIRST_QUERY, *paths])) for _ in range(2)
+        )
+
+
 def one_at_a_time(search: Search, queries: Any, k: int, effort: int | None) -> Any:
     return [search(query, k, effort, 1) for query in queries[:, None]]
 
@@ -57,6 +79,7 @@ class Trial:
     def __init__(self, work: Workload, peers_work: Workload) -> None:
         self.work, self.peers_work = work, peers_work
         self.builds: dict[str, float] = {}
+        self.loads: dict[str, float] = {}
         self.speeds: dict[str, dict[str, float]] = defaultdict(dict)
         self.recalls: dict[str, dict[str, float]] = defaultdict(dict)
         self.curves: dict[int, dict[str, list[Point]]] = {k: defaultdict(list) for k in KS}
@@ -113,6 +136,7 @@ class Trial:
         for share, truth in self.filters.items():
             search = partial(in_a_batch, search_of(index, {"lot": {"<": share}}))
             self._as_asked(f"filter {share}", name, Runner(search, False, truth))
+        self.loads[name] = first_query_seconds(index, self.work.queries[0])
 
     def run_faiss_scans(self) -> None:
         for share, truth in self.filters.items():
@@ -140,7 +164,7 @@ class Trial:
         return {"shape": self.work.rows.shape, **{name: getattr(self, name) for name in FIGURES}}
 
 
-FIGURES = ("builds", "speeds", "recalls", "curves")
+FIGURES = ("builds", "loads", "speeds", "recalls", "curves")
 
 
 def _speed(speeds: Mapping[str, float], name: str) -> str:
@@ -196,7 +220,7 @@ def print_singles(sets: Mapping[str, Any]) -> None:
 
 
 def print_builds(sets: Mapping[str, Any]) -> None:
-    print_header("Builds", "hnsw", "Fastest peer graph", "ivf", "Fastest peer", "Peers that ran")
+    print_header("Builds", "hnsw", "Fastest peer graph", "ivf", "Fastest peer", "Load and search", "Peers")
     for title, figures in sets.items():
         builds, cells = figures["builds"], []
         ran = [peer for peer in PEERS.values() if peer.name in builds]
@@ -204,8 +228,9 @@ def print_builds(sets: Mapping[str, Any]) -> None:
             best = min((peer.name for peer in rivals), key=builds.get, default=None)
             rival = best and f"{duration(builds[best])} {best} ({_ratio(builds[best] / builds[ours])})"
             cells += [duration(builds[ours]), rival or "-"]
+        loads = ", ".join(duration(figures["loads"][name]) for name in (HNSW, IVF))
         names = "all" if len(ran) == len(PEERS) else ", ".join(peer.name for peer in ran)
-        print_row("{} {:,} x {}".format(title, *figures["shape"]), *cells, names)
+        print_row("{} {:,} x {}".format(title, *figures["shape"]), *cells, loads, names)
 
 
 def print_filters(sets: Mapping[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """Measure AutoClassifier and AutoRegressor, at their defaults, against a random forest and CatBoost.
 
-    python benchmarks/tables.py --data FOLDER [--split N] [--peers FILE] [--tables NAME ...] [PART ...]
+    python benchmarks/tables.py [PART ...] --data FOLDER [--split N] [--peers FILE] [--tables NAME ...]
 
 FOLDER holds a Parquet file for each table, with the label in `target`. A split shuffles with seed N,
 keeps 8,000 rows, and tests on the last quarter. Error is the root Brier score or the RMSE.

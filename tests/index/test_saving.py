@@ -56,6 +56,17 @@ def test_a_file_of_format_1_opens():
     }
 
 
+@pytest.mark.parametrize("algorithm", ["hnsw", "ivf", "ivf_pq"])
+def test_an_approximate_file_of_format_1_opens(algorithm):
+    index = nearkin.load(Path(__file__).with_name(f"format-1-{algorithm}.nearkin"))
+    rows = index.vectors(index.ids)
+    assert (index.plan.algorithm, index.recall, rows.shape) == (algorithm, 0.9, (80, 20))
+    found, exact = (each.search(rows)[0] for each in (index, Index(rows)))
+    assert np.mean(found <= exact[:, -1:]) >= 0.89
+    # With no exact search to fall back on, this shows that the structure still means what it did.
+    assert np.mean(index.search(rows, 1, effort=10)[1][:, 0] == index.ids) >= 0.95
+
+
 def test_a_removed_or_replaced_row_leaves_nothing_in_the_file(path):
     rows = np.random.default_rng(0).normal(size=(40, 3))
     metadata = {"name": [f"name {row:02}" for row in range(40)], "income": np.arange(40) + 123456789}

@@ -24,7 +24,7 @@ from nearkin.search.promise import Promise, Terms
 from nearkin.search.reduction import Projected, Reduced
 from nearkin.search.spaces import Space
 from nearkin.search.streaming import Streamed
-from nearkin.search.tuning import CurvePoint, Examiner
+from nearkin.search.tuning import AtMostEffort, CurvePoint, Examiner
 
 USUAL_K = 10
 _LEAST_ROWS = 64  # for an algorithm that was demanded
@@ -83,7 +83,10 @@ class ApproximateSegment:
     def _promised(self, structure: Approximate) -> Promise:
         options = self._options
         assert options.recall is not None
-        examiner = Examiner(self._streamed, options.sample_queries, options.seed)
+        # Whether exact search is as fast can be learned only from exact search itself.
+        is_own_judge = getattr(structure, "is_exact_at_most_effort", False) and not self._may_yield
+        exact = AtMostEffort(structure, self.rows, self._metric) if is_own_judge else self._streamed
+        examiner = Examiner(exact, options.sample_queries, options.seed)
         terms = Terms(options.recall, self._kind.effort_is_rows, self._may_yield, options.has_gaps)
         return Promise(structure, examiner, self._exact, terms)
 

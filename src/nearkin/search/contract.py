@@ -69,7 +69,7 @@ class Approximate(Protocol):
     kernel would trust. A line in `options.KINDS` gives it a name, and with that everything else.
     """
 
-    most_effort: int  # beyond this, nothing more is gained
+    most_effort: int  # beyond this, nothing more is gained; a class may add `is_exact_at_most_effort = True`
 
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None, effort: int) -> Nearest:
         """True distances, in order. A query for which too few rows were found may end in NO_ROW."""

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.kernels.target import GUESTS
-from nearkin.search.contract import EVERY_ROW, Approximate, Scope
+from nearkin.metrics import Metric
+from nearkin.search.contract import EVERY_ROW, Approximate, Nearest, Scope
 from nearkin.search.options import MOST_SAMPLES
 from nearkin.search.streaming import Streamed
 
@@ -91,10 +92,25 @@ def remoteness(edges: NDArray[np.float64], queries: NDArray[Any], by_length: boo
         return edges / np.sqrt(np.einsum("ij,ij->i", queries, queries, dtype=np.float64)).clip(1e-300)
 
 
+class AtMostEffort(NamedTuple):
+    """A structure that then misses nothing. In place of a `Streamed`, it spares building another."""
+
+    structure: Approximate
+    rows: NDArray[Any]
+    metric: Metric
+
+    def nearest_with_cost(
+        self, queries: Any, k: int, scope: Scope, n_jobs: int | None
+    ) -> tuple[Nearest, float]:
+        structure, effort = self.structure, self.structure.most_effort
+        seconds = structure.seconds_per_query(1, effort, MOST_SAMPLES)
+        return structure.nearest(queries, k, scope, n_jobs, effort), seconds
+
+
 class Examiner:
     """Holds sample queries and their exact answers. Unless some are `given`, stored rows are the samples."""
 
-    def __init__(self, exact: Streamed, given: NDArray[Any] | None, seed: int) -> None:
+    def __init__(self, exact: Streamed | AtMostEffort, given: NDArray[Any] | None, seed: int) -> None:
         self._exact, self._pool = exact, exact.rows if given is None else given
         self.by_length = exact.metric.name == "inner_product"
         # Shuffled, so that the first few stand for all.
