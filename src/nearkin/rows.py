@@ -1,4 +1,4 @@
-"""Checking the rows that users hand in, before any kernel sees them."""
+"""Checking the rows and counts that users hand in, before any kernel sees them."""
 
 import sys
 from typing import Any
@@ -58,6 +58,12 @@ def as_rows(rows: Any, what: str) -> Any:
     if rows.shape[0] > MOST_ROWS:
         raise ValueError(f"{what} number {rows.shape[0]:,}, and the limit is {MOST_ROWS:,}")
     return rows if rows.dtype.isnative else rows.astype(rows.dtype.newbyteorder())
+
+
+def counting_number(value: Any, name: str) -> int:
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
+    return int(value)
 
 
 def check_finite(rows: Any, what: str, allow_nan: bool = False, first_row: int = 0) -> None:

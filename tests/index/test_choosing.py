@@ -12,7 +12,7 @@ from scipy import sparse
 import nearkin
 from nearkin import Index
 from nearkin.search import streaming
-from nearkin.search.tuning import is_enough, least_passing
+from nearkin.search.approximate.tuning import is_enough, least_passing
 from nearkin.storage import reading
 
 RANDOM = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from search.checking import EXACT, assert_same, check, scopes
 
 from nearkin.metrics import ALIASES, NAMES, resolve_metric
 from nearkin.search import Searcher
-from nearkin.search.planner import ALGORITHMS
+from nearkin.search.exact.planner import ALGORITHMS
 
 EUCLIDEAN = resolve_metric("euclidean")
 METRICS = sorted(set(NAMES) - set(ALIASES) - {"precomputed"})

@@ -12,8 +12,9 @@ from search.checking import assert_same, scopes
 from nearkin import threads
 from nearkin.memory import read_only
 from nearkin.metrics import resolve_metric
-from nearkin.search import EVERY_ROW, NO_ROW, Scope, graph_checks
-from nearkin.search.graph import Graph
+from nearkin.search import EVERY_ROW, NO_ROW, Scope
+from nearkin.search.graph import checks
+from nearkin.search.graph.hnsw import Graph
 from nearkin.search.spaces import Space
 
 METRICS = ["euclidean", "cosine", "inner_product"]
@@ -278,7 +279,7 @@ def test_nonsense_of_the_right_shape_gives_only_true_distances(built, name):
 
 def test_large_saved_arrays_are_walked_in_place(built, monkeypatch):
     graph, rows, queries, _ = built
-    monkeypatch.setattr(graph_checks, "_MOST_COPIED_BYTES", 1000)
+    monkeypatch.setattr(checks, "_MOST_COPIED_BYTES", 1000)
     restored = Graph.restore(space_of(rows), graph.state())
     assert all(np.shares_memory(restored.state()[name], graph.state()[name]) for name in ("links", "words"))
     assert_same(restored.nearest(queries, 10, EVERY_ROW, 1, 10), graph.nearest(queries, 10, EVERY_ROW, 1, 10))

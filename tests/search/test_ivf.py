@@ -14,9 +14,9 @@ from nearkin.kernels.target import FEATURES
 from nearkin.metrics import resolve_metric
 from nearkin.search import Searcher
 from nearkin.search.contract import EVERY_ROW, NO_ROW
-from nearkin.search.ivf import InvertedLists
-from nearkin.search.ivf_pq import QuantisedLists
-from nearkin.search.kmeans import kmeans, points_of
+from nearkin.search.lists.ivf import InvertedLists
+from nearkin.search.lists.ivf_pq import QuantisedLists
+from nearkin.search.lists.kmeans import kmeans, points_of
 from nearkin.search.spaces import Space
 
 both_kinds = pytest.mark.parametrize("kind", [InvertedLists, QuantisedLists])

@@ -9,7 +9,8 @@ from search.checking import assert_same, check, documents, scopes
 from sklearn.metrics.pairwise import nan_euclidean_distances
 
 from nearkin.metrics import resolve_metric
-from nearkin.search import Searcher, exhaustive
+from nearkin.search import Searcher
+from nearkin.search.pairs import exhaustive
 
 ROWS, QUERIES = np.split(np.random.default_rng(0).integers(0, 9, (315, 3)), [300])
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from nearkin.kernels import codings
+from nearkin.kernels.cells import codings
 from nearkin.metrics import resolve_metric
 from nearkin.search import Searcher
-from nearkin.search.cells import CellScan
 from nearkin.search.copies import distinct_rows
+from nearkin.search.exact.cells import CellScan
 from nearkin.search.spaces import Space
 
 EUCLIDEAN = resolve_metric("euclidean")

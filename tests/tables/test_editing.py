@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 import nearkin
 from nearkin import AutoClassifier, AutoRegressor, storage, tables
-from nearkin.kernels.embedding import embed
+from nearkin.kernels.learning.embedding import embed
 from nearkin.tables import spaces
 
 pytestmark = pytest.mark.filterwarnings("ignore::nearkin.tables.DataWarning")

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from nearkin import AutoClassifier, AutoRegressor
-from nearkin.kernels.descent import Learned, Lesson, Map, Targets, descend
-from nearkin.kernels.embedding import Rows
-from nearkin.kernels.soft_vote import AXES, buffers_for
+from nearkin.kernels.learning.descent import Learned, Lesson, Map, Targets, descend
+from nearkin.kernels.learning.embedding import Rows
+from nearkin.kernels.learning.soft_vote import AXES, buffers_for
 from nearkin.tables.basis import basis_of
 from nearkin.tables.encoding import Encoder
 from nearkin.tables.schema import infer_schema

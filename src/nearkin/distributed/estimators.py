@@ -1,5 +1,6 @@
 """A classifier and a regressor whose rows and targets stay on the workers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -17,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.distributed import editing
 from nearkin.distributed.folders import Folder, is_path
 from nearkin.distributed.found import Found
-from nearkin.distributed.index import counting_number, no_shards
+from nearkin.distributed.index import no_shards
 from nearkin.distributed.parts import Part
 from nearkin.distributed.querying import Block, answered_lazily, answered_now, is_lazy
 from nearkin.distributed.shard import WEIGHTS, Shard
@@ -25,14 +26,15 @@ from nearkin.distributed.shards import Shards
 from nearkin.distributed.sources import Given, spread
 from nearkin.estimators.base import NO_WEIGHT
 from nearkin.estimators.classifiers import Output, outputs_of
-from nearkin.estimators.columns import Labels
 from nearkin.estimators.inputs import checked_targets, checked_weights
+from nearkin.estimators.labels import Labels
 from nearkin.estimators.parameters import check_parameters, documented, keep_arguments
 from nearkin.estimators.regressors import AGGREGATES
 from nearkin.files.collection import Layout
+from nearkin.rows import counting_number
 from nearkin.search import Nearest
 from nearkin.voting import Ballot, Weighting, cut, weigh
-from nearkin.voting.voters import _shared as sharing_ties
+from nearkin.voting.voters import sharing_ties
 
 TARGETS = "targets"
 
@@ -80,7 +82,7 @@ class Poll:
         return (counted,)
 
 
-class Sharded(BaseEstimator):
+class Sharded(BaseEstimator, ABC):
     n_neighbors: int
     weights: Weighting
     ties: str
@@ -141,8 +143,8 @@ class Sharded(BaseEstimator):
         self.__dict__.update(fitted, _shards=shards, n_features_in_=shards.summary.width)
         self.n_samples_fit_ = shards.next_number
 
-    def _fitted(self, shards: Shards) -> dict[str, Any]:
-        raise NotImplementedError
+    @abstractmethod
+    def _fitted(self, shards: Shards) -> dict[str, Any]: ...
 
     def _in_order(self, X: Any) -> Any:
         """A frame's columns are matched by name."""

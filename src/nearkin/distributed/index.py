@@ -25,9 +25,8 @@ from nearkin.distributed.shards import Shards
 from nearkin.distributed.sources import given_with, spread
 from nearkin.index import Index as OneIndex
 from nearkin.index.ids import Ids, flat_ids
-from nearkin.index.index import _counting_number as counting_number
 from nearkin.metrics import resolve_metric
-from nearkin.rows import is_sparse
+from nearkin.rows import counting_number, is_sparse
 from nearkin.voting import per_query
 
 _RADIUS_AS_K = 256  # for the size of a block

@@ -9,11 +9,11 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.estimators.columns import Column
 from nearkin.estimators.geometry import TREES, effective_metric, make_searcher
 from nearkin.estimators.inputs import checked_rows, feature_weights_of
 from nearkin.estimators.parameters import check_parameters, is_whole
 from nearkin.estimators.precomputed import check_distances, check_graph_format, check_links
+from nearkin.growing import Growing
 from nearkin.search import EVERY_ROW, Nearest, Scope, Searcher, Within
 from nearkin.search.contract import Order
 from nearkin.search.devices import on_device
@@ -27,8 +27,8 @@ class Stored(NamedTuple):
 
     searcher: Searcher
     n_removed: int = 0
-    weights: Column | None = None
-    allowed: Column | None = None
+    weights: Growing | None = None
+    allowed: Growing | None = None
 
     def grown(self, searcher: Searcher, count: int, weights: NDArray[np.float64] | None) -> "Stored":
         """The state once `searcher` holds `count` more rows, of these weights."""
@@ -39,8 +39,8 @@ class Stored(NamedTuple):
         grown = Stored(
             searcher,
             self.n_removed + count - int(np.count_nonzero(weights)),
-            (self.weights or Column(np.ones(earlier))).extended(weights),
-            (self.allowed or Column(np.ones(earlier, bool))).extended(weights > 0),
+            (self.weights or Growing(np.ones(earlier))).appended(weights),
+            (self.allowed or Growing(np.ones(earlier, bool))).appended(weights > 0),
         )
         if grown.n_removed == len(searcher):
             raise ValueError(NO_WEIGHT)

@@ -11,8 +11,8 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators.base import NeighborsBase
-from nearkin.estimators.columns import Labels
 from nearkin.estimators.inputs import checked_targets, checked_weights
+from nearkin.estimators.labels import Labels
 from nearkin.estimators.parameters import documented, keep_arguments
 from nearkin.estimators.polling import Count, PollsNearest, PollsWithin
 from nearkin.voting import NO_CLASS, Ballot, Weighting

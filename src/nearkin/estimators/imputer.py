@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nearkin.estimators.parameters import check_parameters, documented, keep_arguments
 from nearkin.metrics import resolve_metric
 from nearkin.search import NO_ROW, Nearest
-from nearkin.search.measures import Called, NanEuclidean
-from nearkin.search.pairwise import Pairwise
+from nearkin.search.pairs.measures import Called, NanEuclidean
+from nearkin.search.pairs.pairwise import Pairwise
 from nearkin.voting import Weighting, weigh
 
 

@@ -10,10 +10,10 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators.base import NeighborsBase
-from nearkin.estimators.columns import Column
 from nearkin.estimators.inputs import checked_targets, checked_weights
 from nearkin.estimators.parameters import documented, keep_arguments
 from nearkin.estimators.polling import Count, PollsNearest, PollsWithin
+from nearkin.growing import Growing
 from nearkin.voting import Ballot, Weighting
 
 AGGREGATES = {"mean": Ballot.means, "median": Ballot.medians}
@@ -21,7 +21,7 @@ AGGREGATES = {"mean": Ballot.means, "median": Ballot.medians}
 
 class Regressor(MultiOutputMixin, RegressorMixin, NeighborsBase):
     aggregate: str
-    _targets: Column
+    _targets: Growing
     _poll: Callable[[Any, Count], list[NDArray[Any]]]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -55,7 +55,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, NeighborsBase):
             raise ValueError(
                 f"y has shape {y.shape}, but the earlier targets have {self._targets.values.shape}"
             )
-        targets = self._targets.extended(y) if append else Column(y)
+        targets = self._targets.appended(y) if append else Growing(y)
         self._store(X, rows, checked_weights(sample_weight, len(y)), append=append)
         self._targets = targets
         return self

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.growing import Growing
 from nearkin.index.cells import BLANK, KINDS_OF_DTYPES, TEXT, TIME, Cells, check_exact_as_floats
-from nearkin.index.growing import Growing
 from nearkin.storage import checked
 
 
@@ -42,7 +42,7 @@ class Column(NamedTuple):
 
     @classmethod
     def blank(cls, count: int) -> "Column":
-        return cls(BLANK, Growing.of(np.zeros(count, bool)), Growing.of(np.zeros(count, bool)), Words([]))
+        return cls(BLANK, Growing(np.zeros(count, bool)), Growing(np.zeros(count, bool)), Words([]))
 
     def appended(self, cells: Cells, title: str) -> "Column":
         kind, old, given = self.kind, self.values, cells.values
@@ -54,7 +54,7 @@ class Column(NamedTuple):
             given = self.words.encode(given.tolist())
         if kind == BLANK:
             kind = cells.kind
-            old = old if kind == BLANK else Growing.of(np.zeros(len(old.values), given.dtype))
+            old = old if kind == BLANK else Growing(np.zeros(len(old.values), given.dtype))
         elif given.dtype != old.values.dtype:
             check_exact_as_floats(given if given.dtype.kind == "i" else old.values, title)
         values = np.zeros(len(cells.present), given.dtype)
@@ -62,7 +62,7 @@ class Column(NamedTuple):
         return Column(kind, old.appended(values), self.present.appended(cells.present), self.words)
 
     def forked(self) -> "Column":
-        return Column(self.kind, self.values.forked(), self.present.forked(), Words(self.words.words.copy()))
+        return Column(self.kind, self.values, self.present, Words(self.words.words.copy()))
 
     def at(self, rows: NDArray[np.int64]) -> Cells:
         present = self.present.values[rows]
@@ -78,7 +78,7 @@ class Column(NamedTuple):
             is_used = np.bincount(values[present]) > 0
             values[present] = (np.cumsum(is_used) - 1)[values[present]]
             words = [self.words.words[code] for code in np.flatnonzero(is_used).tolist()]
-        return Column(self.kind, Growing.of(values), Growing.of(present), Words(words))
+        return Column(self.kind, Growing(values), Growing(present), Words(words))
 
     def state(self) -> dict[str, Any]:
         words = np.array(self.words.words, object)
@@ -106,4 +106,4 @@ class Column(NamedTuple):
             )
         if not is_sound or not set(map(type, words)) <= {str}:
             raise ValueError("a metadata column is malformed")
-        return cls(kind, Growing.of(values), Growing.of(present), Words(words))
+        return cls(kind, Growing(values), Growing(present), Words(words))

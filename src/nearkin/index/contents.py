@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.growing import Growing
 from nearkin.index.cells import Cells
 from nearkin.index.columns import Column
 from nearkin.index.filters import fingerprint, matching
-from nearkin.index.growing import Growing
 from nearkin.index.ids import Ids, kind_of
 from nearkin.index.unopened import Unopened
 from nearkin.search import EVERY_ROW, NO_ROW, Scope, Searcher
@@ -47,7 +47,7 @@ class Contents:
         cls, vectors: Searcher | Unopened, ids: Ids, columns: dict[str, Column], next_id: int = 0
     ) -> "Contents":
         next_id = max(next_id, _after(ids))
-        return cls(vectors, Growing.of(ids), columns, next_id, _count_from(0, ids), Growing.of(NO_ROWS))
+        return cls(vectors, Growing(ids), columns, next_id, _count_from(0, ids), Growing(NO_ROWS))
 
     def __len__(self) -> int:
         return self.stored - len(self.removed.values)
@@ -106,7 +106,7 @@ class Contents:
         self, rows: Any, ids: Ids, given: Mapping[str, Cells], old_rows: NDArray[np.int64]
     ) -> "Contents":
         """These contents and more rows, each in place of its old row unless that is NO_ROW."""
-        stored_ids = self.ids if len(self) else Growing.of(ids[:0])
+        stored_ids = self.ids if len(self) else Growing(ids[:0])
         if ids.dtype != stored_ids.values.dtype:
             raise TypeError(
                 f"the ids of this index are {kind_of(stored_ids.values)}, but these are {kind_of(ids)}"
@@ -132,7 +132,7 @@ class Contents:
     def forked(self) -> "Contents":
         """The same contents, such that edits of either leave the other as it is."""
         columns = {name: column.forked() for name, column in self.columns.items()}
-        return replace(self, ids=self.ids.forked(), columns=columns, removed=self.removed.forked())
+        return replace(self, columns=columns)
 
     @property
     def is_wasteful(self) -> bool:

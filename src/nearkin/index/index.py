@@ -18,7 +18,7 @@ from nearkin.index.ids import Ids, as_ids, flat_ids, ids_for
 from nearkin.index.ledger import Ledger
 from nearkin.index.saving import contents_from, state_of
 from nearkin.metrics import resolve_metric
-from nearkin.rows import as_rows, is_sparse, is_tensor, on_host
+from nearkin.rows import as_rows, counting_number, is_sparse, is_tensor, on_host
 from nearkin.search import CurvePoint, Options, Plan, Scope, Searcher
 from nearkin.search.devices import on_device
 
@@ -195,7 +195,7 @@ class Index:
         list of (effort, recall, queries_per_second)
             Empty if there is no approximate structure. Speed is that of a batch on this machine.
         """
-        return self._ledger.contents.reader.recall_curve(_counting_number(k, "k"))
+        return self._ledger.contents.reader.recall_curve(counting_number(k, "k"))
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -254,15 +254,15 @@ class Index:
         if type(queries) is not np.ndarray:
             if is_tensor(queries) and searcher.device == "cuda":
                 gpu: Any = searcher
-                return gpu.search_tensor(queries, min(_counting_number(k, "k"), matches), scope, ids)
+                return gpu.search_tensor(queries, min(counting_number(k, "k"), matches), scope, ids)
             queries = _as_array(queries)
         is_bare = queries.ndim == 1
         if is_bare:
             queries = queries[None]
         if type(k) is not int or not 0 < k <= matches:
-            k = min(_counting_number(k, "k"), matches)
+            k = min(counting_number(k, "k"), matches)
         if effort is not None and (type(effort) is not int or effort < 1):
-            effort = _counting_number(effort, "effort")
+            effort = counting_number(effort, "effort")
         if k:
             distances, rows = searcher.nearest(
                 queries, k, scope, self.n_jobs if n_jobs is None else n_jobs, effort
@@ -383,12 +383,6 @@ class Index:
 
 def _as_array(rows: Any) -> Any:
     return rows if is_sparse(rows) else np.asanyarray(on_host(rows))
-
-
-def _counting_number(value: Any, name: str) -> int:
-    if not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
-    return int(value)
 
 
 def _nothing(searcher: Any, queries: Any) -> tuple[NDArray[np.float64], NDArray[np.int64]]:

@@ -34,7 +34,7 @@ def identical_pairs(rows: Any, samples: int, table: Any) -> int:
     for sample in range(samples):
         # Steps are of random length, and so sometimes fall on copies that lie side by side.
         spare, left = len(rows) - row - 1 - (samples - sample), samples - sample
-        chance = np.int64((np.uint64(sample * sample + 1) * _MIXER) >> np.uint64(33))
+        chance: Any = np.int64((np.uint64(sample * sample + 1) * _MIXER) >> np.uint64(33))
         row += 1 + chance % (min(2 * spare // left, spare) + 1)
         hashed = _hash(row_of(rows, row))
         at = hashed & mask

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from nearkin import storage
 from nearkin.sagemaker.hyperparameters import Hyperparameters
 from nearkin.search import Searcher
-from nearkin.search.reduction import REDUCTIONS, random_projection
+from nearkin.search.approximate.reduction import REDUCTIONS, random_projection
 from nearkin.server.vectors import Vectors, rows_at_once
 from nearkin.voting import weigh
 

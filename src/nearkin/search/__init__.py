@@ -1,10 +1,10 @@
 """Finding the nearest rows. `Searcher` is the one way in."""
 
+from nearkin.search.approximate.tuning import CurvePoint
 from nearkin.search.contract import EVERY_ROW, NO_ROW, Nearest, Scope, Within
+from nearkin.search.exact.planner import Plan
 from nearkin.search.options import ALGORITHMS, NO_OPTIONS, Options
-from nearkin.search.planner import Plan
 from nearkin.search.searcher import Searcher
-from nearkin.search.tuning import CurvePoint
 
 __all__ = [
     "ALGORITHMS",

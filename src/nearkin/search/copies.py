@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from nearkin.kernels.copies import hash_rows, identical_pairs, link_copies
 from nearkin.kernels.ruler import for_kernels
-from nearkin.search.screened import NO_COPIES
+from nearkin.search.exact.screened import NO_COPIES
 from nearkin.threads import run_all, spans, thread_count
 
 _TOLERABLE_COPIES = 4  # of a typical row

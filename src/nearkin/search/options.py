@@ -11,8 +11,8 @@ import numpy as np
 
 from nearkin.metrics import Metric
 from nearkin.rows import as_rows, check_finite, is_sparse
-from nearkin.search import planner
-from nearkin.search.reduction import REDUCTIONS
+from nearkin.search.approximate.reduction import REDUCTIONS
+from nearkin.search.exact import planner
 
 
 class Kind(NamedTuple):
@@ -30,9 +30,9 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "hnsw": Kind("graph", "Graph", ("degree",), effort_is_rows=True),
-    "ivf": Kind("ivf", "InvertedLists", ("lists",)),
-    "ivf_pq": Kind("ivf_pq", "QuantisedLists", ("lists", "subvectors", "memory"), is_frugal=True),
+    "hnsw": Kind("graph.hnsw", "Graph", ("degree",), effort_is_rows=True),
+    "ivf": Kind("lists.ivf", "InvertedLists", ("lists",)),
+    "ivf_pq": Kind("lists.ivf_pq", "QuantisedLists", ("lists", "subvectors", "memory"), is_frugal=True),
 }
 USUAL_KIND, FRUGAL_KIND = "ivf", "ivf_pq"  # what "auto" chooses from
 ALGORITHMS = (*planner.ALGORITHMS, *KINDS)

@@ -12,14 +12,19 @@ from numpy.typing import NDArray
 
 from nearkin.metrics import Metric
 from nearkin.rows import MOST_ROWS, as_rows, check_finite, is_sparse, is_usable_in_place, own_rows
-from nearkin.search.approximate import USUAL_K, ApproximateSegment, chosen_kind, is_worth_approximating
+from nearkin.search.approximate.segment import (
+    USUAL_K,
+    ApproximateSegment,
+    chosen_kind,
+    is_worth_approximating,
+)
+from nearkin.search.approximate.tuning import CurvePoint
 from nearkin.search.contract import EVERY_ROW, Nearest, Order, Scope, Within
+from nearkin.search.exact.narrowing import ExactSegment
+from nearkin.search.exact.planner import Plan, Segment
 from nearkin.search.merging import chain_within, joined, merge_within
-from nearkin.search.narrowing import ExactSegment
 from nearkin.search.options import KINDS, NO_OPTIONS, Options, Progress, unsupported
-from nearkin.search.planner import Plan, Segment
 from nearkin.search.streaming import collected, runs_of
-from nearkin.search.tuning import CurvePoint
 
 # A segment joins the one before unless that is this much larger: there are few, and a row moves rarely.
 _SEGMENT_RATIO = 8

@@ -11,10 +11,10 @@ from nearkin.memory import aligned, read_only
 from nearkin.metrics import Metric
 from nearkin.rows import check_finite
 from nearkin.search.contract import EVERY_ROW, Nearest, Order, Scope, Within
+from nearkin.search.exact.narrowing import ExactSegment, no_rows
+from nearkin.search.exact.planner import Segment
+from nearkin.search.exact.screened import unscreened_seconds
 from nearkin.search.merging import joined, merge_within
-from nearkin.search.narrowing import ExactSegment, no_rows
-from nearkin.search.planner import Segment
-from nearkin.search.screened import unscreened_seconds
 
 RUN_VALUES = 1 << 22
 _WORTH_A_FILE_BYTES = 1 << 24

@@ -98,7 +98,7 @@ class Predictor:
         notes: list[str] = []
         reading = ReadOptions(options.decimal, options.dates)
         table = csv_table(call, self.model, reading, left_out, most_rows, notes.append)
-        notices = [{"kind": "file", "column": None, "message": note, "rows": []} for note in notes]
+        notices: list[Any] = [{"kind": "file", "column": None, "message": note, "rows": []} for note in notes]
         return table, options, notices
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.descent import Basis
+from nearkin.kernels.learning.descent import Basis
 from nearkin.tables.encoding import Encoder, Feature
 
 ROUGHNESS, _MOST_ROUGHNESS = 1.7, 2.5

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.embedding import locate
+from nearkin.kernels.learning.embedding import locate
 from nearkin.tables.schema import Cells, Schema
 
 _LEAST_RAMPS, _MOST_RAMPS = 16, 32

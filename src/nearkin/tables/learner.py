@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.descent import Basis, Learned, Lesson, Map, Targets, descend
-from nearkin.kernels.embedding import Rows, scatter
-from nearkin.kernels.soft_vote import AXES, buffers_for
+from nearkin.kernels.learning.descent import Basis, Learned, Lesson, Map, Targets, descend
+from nearkin.kernels.learning.embedding import Rows, scatter
+from nearkin.kernels.learning.soft_vote import AXES, buffers_for
 from nearkin.tables.basis import scaled
 from nearkin.tables.encoding import Encoder
 from nearkin.tables.head_start import first_effects

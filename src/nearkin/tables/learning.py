@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.descent import Targets
-from nearkin.kernels.soft_vote import AXES
+from nearkin.kernels.learning.descent import Targets
+from nearkin.kernels.learning.soft_vote import AXES
 from nearkin.tables.arrangement import Arrangement
 from nearkin.tables.basis import basis_of
 from nearkin.tables.encoding import Encoder

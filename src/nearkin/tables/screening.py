@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.embedding import Rows, scatter
-from nearkin.kernels.soft_vote import AXES
+from nearkin.kernels.learning.embedding import Rows, scatter
+from nearkin.kernels.learning.soft_vote import AXES
 
 FALSE_DISCOVERIES = 0.1
 _MOST_CELLS = 4_000_000

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.kernels.embedding import Rows, embed
+from nearkin.kernels.learning.embedding import Rows, embed
 from nearkin.metrics import Metric, resolve_metric
 from nearkin.tables.encoding import Encoder, Feature
 from nearkin.tables.schema import Cells

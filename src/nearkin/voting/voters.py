@@ -58,12 +58,15 @@ def ballots(
             yield first + clear, weigh(cut(near, k, clear), weighting, row_weights)
         is_whole = near.distances[:, -1] > edge
         if len(whole := np.flatnonzero(is_tied & is_whole)):
-            yield first + whole, _shared(_up_to(near, edge, whole), edge[whole], k, weighting, row_weights)
+            yield (
+                first + whole,
+                sharing_ties(_up_to(near, edge, whole), edge[whole], k, weighting, row_weights),
+            )
         if len(unseen := np.flatnonzero(is_tied & ~is_whole)):
             for run, around in runs_within(
                 searcher, asked[unseen], edge[unseen], seen.of_queries(unseen), n_jobs
             ):
-                yield first + unseen[run], _shared(around, edge[unseen[run]], k, weighting, row_weights)
+                yield first + unseen[run], sharing_ties(around, edge[unseen[run]], k, weighting, row_weights)
 
 
 def runs_within(
@@ -89,9 +92,10 @@ def _up_to(near: Nearest, edge: NDArray[np.float64], which: NDArray[np.intp]) ->
     return Within(distances[inside], rows[inside], np.append(0, inside.sum(axis=1).cumsum()))
 
 
-def _shared(
+def sharing_ties(
     around: Within, edge: NDArray[np.float64], k: int, weighting: Weighting, row_weights: Any
 ) -> Ballot:
+    """The ballot of all the rows up to each query's k-th distance, its `edge`."""
     ballot = weigh(around, weighting, row_weights, width=width_past(edge, k))
     is_nearer = ballot.distances < ballot.spread(edge)
     nearer = np.add.reduceat(is_nearer, ballot.offsets[:-1], dtype=np.int64)

@@ -4,6 +4,7 @@ A query's scores rank the rows as their distances do, apart from errors that `li
 centred and scaled, so that an offset costs no precision and float32 cannot overflow.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import torch
@@ -36,7 +37,7 @@ def _lengths_and_directions(points: Tensor) -> tuple[Tensor, Tensor]:
     return (lengths * largest)[:, 0], points / lengths.clamp(min=1)
 
 
-class Screen:
+class Screen(ABC):
     """What the screens share. Unless `is_usable`, the rows are too large or too small for any of this."""
 
     points: Tensor
@@ -70,12 +71,12 @@ class Screen:
         is_tame = points.abs().amax(1) < _FARTHEST
         return points.where(is_tame[:, None], 0), points.new_zeros(len(points)).where(is_tame, torch.inf)
 
-    def asked(self, queries: Tensor) -> Asked:
-        raise NotImplementedError
+    @abstractmethod
+    def asked(self, queries: Tensor) -> Asked: ...
 
+    @abstractmethod
     def limits(self, asked: Asked, scores: Tensor, rows: Tensor) -> Tensor:
         """For each query, a score above which a row is surely farther than all `rows`, of these scores."""
-        raise NotImplementedError
 
 
 class Products(Screen):

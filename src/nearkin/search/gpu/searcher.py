@@ -11,9 +11,9 @@ from torch import Tensor
 from nearkin.rows import is_sparse, on_host
 from nearkin.search.contract import EVERY_ROW, NO_ROW, Nearest, Scope
 from nearkin.search.devices import on_device
+from nearkin.search.exact.planner import Plan
 from nearkin.search.gpu.residence import Residence, the_device
 from nearkin.search.gpu.slab import FORMULAS, Ranked, merged, to_device
-from nearkin.search.planner import Plan
 from nearkin.search.searcher import Part, Searcher
 from nearkin.threads import spans
 

@@ -1,0 +1,1 @@
+"""Building and walking a navigable graph."""

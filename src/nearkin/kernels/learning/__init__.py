@@ -1,0 +1,1 @@
+"""Learning a table's metric, and placing rows under it."""

@@ -1,0 +1,1 @@
+"""Inverted lists, with rows coded in bytes or by product quantisation."""

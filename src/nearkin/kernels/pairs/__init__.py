@@ -1,0 +1,1 @@
+"""Sparse rows, and the metrics that have no screen."""

@@ -1,0 +1,1 @@
+"""What every approximate algorithm is given: tuning for a recall, filters and reduction."""

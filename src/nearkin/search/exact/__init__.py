@@ -1,0 +1,1 @@
+"""Exact search of dense rows under the tuned metrics, and the choice of structure."""

@@ -1,0 +1,1 @@
+"""The `hnsw` algorithm."""

@@ -1,0 +1,1 @@
+"""The `ivf` and `ivf_pq` algorithms."""
