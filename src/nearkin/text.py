@@ -237,13 +237,20 @@ def _cached(name: str) -> Path | None:
     return None
 
 
+def _is_404(error: BaseException | None) -> bool:
+    return getattr(getattr(error, "response", None), "status_code", None) == 404
+
+
 def _downloaded(name: str) -> Path:
     hub, errors = _needed("huggingface_hub"), _needed("huggingface_hub.errors")
     try:
         hub.hf_hub_download(name, _TOKENIZER)
         for optional in _POOLING, _MODULES, _LENGTH, _PROMPTS:
-            with suppress(errors.RemoteEntryNotFoundError):
+            try:
                 hub.hf_hub_download(name, optional)
+            except errors.EntryNotFoundError as error:
+                if not (_is_404(error) or _is_404(error.__cause__)):  # a mirror's 404 comes as the cause
+                    raise
         # Last, so that it marks a whole download.
         return Path(hub.hf_hub_download(name, _NETWORKS[0])).parents[1]
     except errors.HFValidationError:

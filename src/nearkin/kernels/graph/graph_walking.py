@@ -253,7 +253,8 @@ def search(request: Request) -> None:
     rows = local_array(LANES, np.int32)
     lowers, uppers = local_array(LANES, np.float32), local_array(LANES, np.float32)
     # The more effort is spent on the walk, the less a finalist is ruled out on its code's word.
-    caution = 1 + 0.2 * math.log2(effort / job.lists.k)
+    surplus = effort / job.lists.k
+    caution = 1 + 0.2 * math.log2(surplus) + (surplus / 40) ** 2
     for query in range(len(job.asked.queries)):
         begin(job, 0, query, trail.point)
         probe_point(codes, trail.point, trail.probe)
