@@ -1,6 +1,7 @@
 """Allocating arrays that kernels stream through."""
 
 import math
+from ctypes import addressof, c_char
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,12 @@ _HUGE_PAGE = 1 << 21
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: float | None = None) -> NDArray[Any]:
     """An array that starts on a cache line, so that no vector straddles two; a large one, on a huge page."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+    dtype = np.dtype(dtype)
+    size = math.prod(shape) * dtype.itemsize
     boundary = _CACHE_LINE if size < _HUGE_PAGE // 3 else _HUGE_PAGE
     # NumPy asks Linux for huge pages from twice their size, and they are far quicker to touch and to reach.
     memory = np.empty((-(-size // boundary) + 1) * boundary, np.uint8)
-    start = -memory.__array_interface__["data"][0] % boundary
-    array: NDArray[Any] = memory[start : start + size].view(dtype).reshape(shape)
+    array: NDArray[Any] = np.ndarray(shape, dtype, memory, -addressof(c_char.from_buffer(memory)) % boundary)
     if fill is not None:
         array.fill(fill)
     return array

@@ -53,12 +53,27 @@ def _largest_gap(row: Any, query: Any, factors: Any) -> Any:
 
 
 @step
+def _summed(add: Any, total: Any, row: Any, query: Any, factors: Any, units: Any) -> Any:
+    """Whole vectors of unweighted columns come first, in a loop that has nothing to check."""
+    plain = 0 if len(factors) else len(row) & -LANES
+    for column in range(0, plain, LANES):
+        total = add(
+            total, part(row, column, LANES), part(query, column, LANES), part(factors, 0, 0), 0, units
+        )
+    for column in range(plain, len(row), LANES):
+        total = add(total, row, query, factors, column, units)
+    return total
+
+
+@step
+def _add_squares(total: Any, row: Any, query: Any, factors: Any, column: int, unit: float) -> Any:
+    gaps = _gaps(row, query, factors, column) / unit
+    return total + gaps * gaps
+
+
+@step
 def _sum_of_squares(row: Any, query: Any, factors: Any, unit: float) -> Any:
-    total = splat(0.0, LANES)
-    for column in range(0, len(row), LANES):
-        gaps = _gaps(row, query, factors, column) / unit
-        total += gaps * gaps
-    return lane_sum(total)
+    return lane_sum(_summed(_add_squares, splat(0.0, LANES), row, query, factors, unit))
 
 
 @step
@@ -79,11 +94,13 @@ def euclidean(row: Any, query: Any, factors: Any, _: float) -> Any:
 
 
 @step
+def _add_sizes(total: Any, row: Any, query: Any, factors: Any, column: int, _: float) -> Any:
+    return total + abs(_gaps(row, query, factors, column))
+
+
+@step
 def manhattan(row: Any, query: Any, factors: Any, _: float) -> Any:
-    total = splat(0.0, LANES)
-    for column in range(0, len(row), LANES):
-        total += abs(_gaps(row, query, factors, column))
-    return lane_sum(total)
+    return lane_sum(_summed(_add_sizes, splat(0.0, LANES), row, query, factors, 1.0))
 
 
 @step
@@ -134,12 +151,18 @@ def _unit_of(row: Any, factors: Any) -> Any:
 
 
 @step
+def _add_products(totals: Any, row: Any, query: Any, factors: Any, column: int, units: Any) -> Any:
+    x = _weighted(widen(row, column, LANES), factors, column) / units[0]
+    q = _weighted(widen(query, column, LANES), factors, column) / units[1]
+    return totals[0] + x * q, totals[1] + x * x, totals[2] + q * q
+
+
+@step
 def _products(row: Any, query: Any, factors: Any, row_unit: float, query_unit: float) -> Any:
-    both = rows = queries = splat(0.0, LANES)
-    for column in range(0, len(row), LANES):
-        x = _weighted(widen(row, column, LANES), factors, column) / row_unit
-        q = _weighted(widen(query, column, LANES), factors, column) / query_unit
-        both, rows, queries = both + x * q, rows + x * x, queries + q * q
+    zero = splat(0.0, LANES)
+    both, rows, queries = _summed(
+        _add_products, (zero, zero, zero), row, query, factors, (row_unit, query_unit)
+    )
     return lane_sum(both), lane_sum(rows), lane_sum(queries)
 
 

@@ -113,7 +113,7 @@ def _cell_edges(space: Space, ids: NDArray[np.int32], threads: int) -> NDArray[n
 def empty_cells(edges: NDArray[np.int64], width: int, coding: Coding) -> Cells:
     """Room for cells that hold the rows `edges[c]:edges[c + 1]`. Its pages are touched as they are coded."""
     count = len(edges) - 1
-    first_panels = np.concatenate([[0], np.cumsum(whole(np.diff(edges), PANEL))])
+    first_panels = np.concatenate([[0], np.cumsum(whole(edges[1:] - edges[:-1], PANEL))])
     panels = first_panels[-1]
     return Cells(
         centres=aligned((count, whole(width, LANES) * LANES), np.float32),
@@ -142,18 +142,19 @@ def code_run(
     cell_coder(coding)(cells, edges, *run, ids, points, scratch, power)
 
 
-def code_cells(
-    cells: Cells, coding: Coding, space: Space, ids: Any, edges: Any, which: NDArray[np.int64], threads: int
-) -> None:
-    """Code some of the cells, given in ascending order, a few neighbouring ones at a time."""
+def code_cells(cells: Cells, coding: Coding, space: Space, ids: Any, edges: Any, threads: int) -> None:
+    """Code the cells, a few neighbouring ones at a time."""
 
     def code(run: tuple[int, int]) -> None:
         points = padded_points(space, ids[edges[run[0]] : edges[run[1]]])
         code_run(cells, coding, edges, run, ids, points, space.power)
 
-    chunks = edges[which] // max(1, _CHUNK_VALUES // cells.centres.shape[1])
-    breaks = np.flatnonzero((np.diff(chunks) > 0) | (np.diff(which) > 1)) + 1
-    run_all(code, [(int(run[0]), int(run[-1]) + 1) for run in np.split(which, breaks)], threads)
+    chunks = edges[:-1] // max(1, _CHUNK_VALUES // cells.centres.shape[1])
+    run_all(
+        code,
+        list(pairwise([0, *(np.flatnonzero(chunks[1:] > chunks[:-1]) + 1).tolist(), len(chunks)])),
+        threads,
+    )
 
 
 def empty_crop() -> Crop:
@@ -182,7 +183,7 @@ class CellScan(Screened):
 
     def _coded(self, ids: NDArray[np.int32], edges: NDArray[np.int64], threads: int) -> Cells:
         cells = empty_cells(edges, self.space.width, self.coding)
-        code_cells(cells, self.coding, self.space, ids, edges, np.arange(len(edges) - 1), threads)
+        code_cells(cells, self.coding, self.space, ids, edges, threads)
         by_panel = cells.centre_panels.transpose(0, 2, 1)
         by_panel[-1] = 0
         by_panel[np.divmod(np.arange(len(cells.centres)), PANEL)] = cells.centres[:, : self.space.width]

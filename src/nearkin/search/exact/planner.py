@@ -26,7 +26,7 @@ _SURELY_BRUTE_COLUMNS = 20
 _LIKELY_TREE_COLUMNS = 6
 _MOST_TREE_COLUMNS = 128
 _TRIAL_TREE_ROWS = 4096
-_QUERIES_BEFORE_REVIEW = 100
+_QUERIES_BEFORE_REVIEW, _SECONDS_BEFORE_REVIEW = 100, 5e-3  # the time is that of measuring every row
 _RADIUS_AS_K = 32
 _PLANNING_SECONDS = 2e-4
 
@@ -48,16 +48,18 @@ def _dimensions(space: Space) -> tuple[float, float]:
     ordered = np.sort(points, axis=0)
     points = np.minimum(np.maximum(points, ordered[2]), ordered[-3])  # without its outliers
     points -= points.sum(axis=0) / len(picks)
-    covariance = points.T @ points
-    variances = covariance.diagonal()
+    variances = np.einsum("ij,ij->j", points, points)
     if not (total := variances.sum()):
         return space.width, space.width
-    return total * total / (variances @ variances), total * total / np.vdot(covariance, covariance)
+    # The products of rows have the same norm as those of columns. BLAS would leave threads spinning.
+    fewer = points if len(points) < space.width else points.T
+    products = np.einsum("ij,kj->ik", fewer, fewer)
+    return total * total / np.square(variances).sum(), total * total / np.square(products).sum()
 
 
 def _at_a_glance(space: Space, count: int, trial_pays: bool) -> Plan | None:
     """The choice, where the spread of the columns settles it."""
-    if space.width <= _SURELY_TREE_COLUMNS or count <= 4 * tree.LEAF:
+    if space.width <= _SURELY_TREE_COLUMNS or count <= (4 if space.width < 32 else 1) * tree.LEAF:
         return Plan("kd_tree", f"there are only {count:,} distinct rows of {space.width} columns")
     if space.is_binary or space.width > _MOST_TREE_COLUMNS:
         return Plan("brute", f"a tree cannot divide {space.width} such columns")
@@ -149,7 +151,9 @@ class Segment:
             self._build_if_it_pays(queries, k)
         if not isinstance(self._structure, cells.CellScan):
             self._is_settled = not isinstance(self._structure, Unscreened)
-        elif self._queries_seen >= _QUERIES_BEFORE_REVIEW:
+        elif self._queries_seen >= max(
+            _QUERIES_BEFORE_REVIEW, _SECONDS_BEFORE_REVIEW / unscreened_seconds(*self.rows.shape)
+        ):
             if not self._structure.coding_pays(queries, k):
                 space, self._structure = self._structure.space, None  # free the codes before making new ones
                 self._structure = cells.CellScan(space, *distinct_rows(self.rows), codings.floats(space.norm))
