@@ -21,6 +21,7 @@ from nearkin.kernels.caching import with_cache
 # There is no fast-math: what a kernel says is what it computes, on every machine.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _KERNEL_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cfunc_wrapper": True}
+_OFTEN = 32  # calls, by which those looks have cost about as much as naming the types once
 
 
 def _label(value: Any) -> str:
@@ -57,12 +58,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def bound(compiled: Any, *arguments: Any) -> Callable[[], Any]:
-    """A kernel with its arguments. From the third call on, it skips Numba's look at their types."""
+    """A kernel with its arguments. Once it is called often, it skips Numba's look at their types."""
     calls, target = 0, compiled
 
     def call() -> Any:
         nonlocal calls, target
-        if (calls := calls + 1) == 3:
+        if (calls := calls + 1) == _OFTEN:
             target = compiled.compile(tuple(map(numba.typeof, arguments)))
         return target(*arguments)
 
