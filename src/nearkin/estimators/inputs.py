@@ -1,6 +1,6 @@
 """Checking rows, targets and weights.
 
-scikit-learn's validation takes longer than a small search, so plain numeric arrays and frames skip it.
+scikit-learn's validation takes longer than a small search, so plain numeric input skips it.
 The engine checks their values.
 """
 
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, csr_matrix
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import validate_data
 
@@ -42,12 +43,14 @@ def checked_rows(estimator: Any, X: Any, *, reset: bool) -> Any:
 def dense_rows(X: Any) -> NDArray[Any]:
     """X as a dense, non-empty table of numbers."""
     rows, _ = _plain(X := on_host(X))
-    return check_array(X, ensure_all_finite=False) if rows is None else rows
+    return rows if type(rows) is np.ndarray else check_array(X, ensure_all_finite=False)
 
 
-def _plain(X: Any) -> tuple[NDArray[Any] | None, list[str] | None]:
-    """The array and column names of a non-empty table of numbers; no array for anything else."""
+def _plain(X: Any) -> tuple[Any, list[str] | None]:
+    """The array or CSR matrix, and the column names, of a non-empty table of numbers; else None."""
     names = None
+    if type(X) in (csr_array, csr_matrix):
+        return (X if X.ndim == 2 and all(X.shape) and X.dtype.kind == "f" else None), None
     if type(X) is list:
         X = np.asarray(X)
     elif type(X) is not np.ndarray:

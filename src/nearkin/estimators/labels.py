@@ -23,7 +23,7 @@ class Labels:
         self._position_of_code: NDArray[np.intp] | None = None
 
     def __getitem__(self, rows: Any) -> NDArray[np.intp]:
-        codes = self._codes.values[rows]
+        codes = self._codes.values[rows] if isinstance(rows, slice) else self._codes.values.take(rows)
         return codes if self._position_of_code is None else self._position_of_code[codes]
 
     def extended(self, more: "Labels") -> "Labels":

@@ -84,6 +84,8 @@ class Searcher:
         return self.options.recall is not None and KINDS[self._choice(total, dtype)[0]].is_frugal
 
     def _owned(self, rows: Any) -> Any:
+        if self.metric.name == "precomputed" and is_sparse(rows):
+            return rows.copy()  # only ever read as queries, whose entries need no order
         if not is_sparse(rows) and self._is_frugal(len(rows), rows.dtype) and not is_usable_in_place(rows):
             rows = collected(runs_of(rows, self.width), rows.shape, rows.dtype, on_disk=True)
         return own_rows(rows, self.metric.allows_nan)

@@ -47,8 +47,11 @@ def weigh(
         offsets, unfilled = found.offsets, False
     else:
         offsets, unfilled = np.arange(0, rows.size + 1, rows.shape[1]), NO_ROW in rows[:, -1]
-    ballot = Ballot(distances, rows, (rows != NO_ROW) * 1.0 if unfilled else np.ones(rows.shape), offsets)
-    if weighting not in (None, "uniform") and rows.size:
+    is_weighted = weighting not in (None, "uniform") and rows.size
+    # Writing out many ones, only to replace them, would take as long as the weighting does.
+    ones = np.broadcast_to(1.0, rows.shape) if is_weighted and rows.size > 4096 else np.ones(rows.shape)
+    ballot = Ballot(distances, rows, (rows != NO_ROW) * 1.0 if unfilled else ones, offsets)
+    if is_weighted:
         weights = _weights(ballot, weighting, width)
         ballot = _checked(ballot, np.where(rows == NO_ROW, 0.0, weights) if unfilled else weights)
     return ballot if row_weights is None else ballot.scaled(row_weights[rows])

@@ -30,6 +30,7 @@ _ALL_ALLOWED, _NO_SCOPES, _NO_RADII = (
 _JOB_SECONDS = 0.1  # Python sees Ctrl-C between jobs
 _MOST_KEPT_K = 4096
 _RADIUS_ROOM = 240
+_LEAST_LOG = 1 << 17  # matches
 _TRIAL_QUERIES = 12
 
 
@@ -194,11 +195,23 @@ class Screened(ABC):
             )
             return found
 
-        # Pages of the log that are never written cost nothing, so it can be generous.
-        def generously(span: slice) -> Within:
-            return search(span, min((span.stop - span.start) * self._height, 1 << 22))
+        each = 3 * self._usual_matches(queries, radii, scope)
 
-        return chain_within(run_all(generously, *self._spans(queries, 4 * LANES, n_jobs)))
+        def with_room_to_spare(span: slice) -> Within:
+            count = span.stop - span.start
+            return search(span, min(count * self._height, _LEAST_LOG + count * each))
+
+        return chain_within(run_all(with_room_to_spare, *self._spans(queries, 4 * LANES, n_jobs)))
+
+    def _usual_matches(self, queries: Any, radii: NDArray[np.float64], scope: Scope) -> int:
+        """Of one query, counted on a few where there are many. A needlessly large log is slow to map."""
+        count = queries.shape[0]
+        if count * self._height <= _LEAST_LOG or count < 8 * _TRIAL_QUERIES:
+            return _LEAST_LOG // count
+        some, no_log = np.arange(0, count, count // _TRIAL_QUERIES), (np.empty(0), np.empty(0, np.int64))
+        return int(self.run(queries[some], 0, scope.of_queries(some), radii[some], no_log)[MATCHES]) // len(
+            some
+        )
 
 
 def unscreened_seconds(count: int, width: int) -> float:

@@ -35,7 +35,7 @@ def build_seconds(count: int, width: int) -> float:
 
 
 def query_seconds(rows_visited: float, width: int, k: int) -> float:
-    return 1.5e-7 + 3e-8 * k + rows_visited * (width + 24) * 5e-11
+    return 1.5e-7 + 3e-8 * k + rows_visited * (width + 24) * 4e-11
 
 
 def _split(points: Any, ids: NDArray[np.int32], threads: int) -> tuple[Any, Any, int]:
