@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import naive
 import numpy as np
 import pytest
 from search.checking import EXACT, assert_same, check, scopes
@@ -162,11 +163,11 @@ def test_no_matrix_of_distances_is_held(metric, algorithm):
     assert peak < 30e6
 
 
-@pytest.mark.parametrize("algorithm", EXACT)
+@each_algorithm
 def test_a_radius_search_whose_matches_are_far_more_than_a_few_queries_suggest(algorithm):
     rows = np.random.default_rng(0).normal(size=(3000, 3))
     radii = np.where(np.arange(240) % 20, 100.0, 0.1)  # the sampled queries match next to nothing
-    found = Searcher(rows, resolve_metric("euclidean"), algorithm).within(rows[:240], radii, order="row")
+    found = Searcher(rows, EUCLIDEAN, algorithm).within(rows[:240], radii, order="row")
     queries, wanted = np.nonzero(naive.distances(rows, rows[:240]) <= radii[:, None])
     assert found.rows.tolist() == wanted.tolist()
     assert np.diff(found.offsets).tolist() == np.bincount(queries).tolist()
