@@ -18,7 +18,7 @@ EXCEPTIONS = {
     "test_lof_precomputed": "no attribute '_predict'",
     "test_novelty_errors": "is not available when novelty=False' in",
     "test_neighbors_validate_parameters": "haversine needs 2 columns",
-    "test_k_and_radius_neighbors_duplicates": "[2, 0]: 0 (ACTUAL), 1 (DESIRED)",
+    "test_k_and_radius_neighbors_duplicates": "ACTUAL: array([[1],\n           [0],\n           [0]])",
 }
 
 

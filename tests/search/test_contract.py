@@ -76,7 +76,7 @@ def test_every_dtype_gives_the_answers_of_float64(dtype):
     if dtype.kind in "iu":
         rows = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (330, 9), dtype, endpoint=True)
     else:
-        rows = (rng.normal(size=(330, 9)) * 99).clip(0 if dtype.kind == "b" else None).astype(dtype)
+        rows = (rng.normal(size=(330, 9)) * 99).clip(0 if dtype.kind == "b" else -np.inf).astype(dtype)
     for queries in rows[300:], rows[300:] + rng.normal(size=(30, 9)):
         found = check(rows[:300], queries, algorithms=["brute", "kd_tree"])
         assert_same(found, Searcher(rows[:300].astype(float), EUCLIDEAN).nearest(queries.astype(float), 300))
