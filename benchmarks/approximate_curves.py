@@ -77,10 +77,10 @@ class Runner(NamedTuple):
     def sweep(self, target: float, slowest: float) -> list[Point]:
         """Raise the effort until the recall is reached, stalls or is too slow."""
         truth, effort, points = self.truth, self.truth.k if self.is_graph else 2, list[Point]()
-        self.search(truth.queries[:100], truth.k, effort)
+        self.search(truth.queries, truth.k, effort)
         time.sleep(SETTLE_SECONDS)
         while True:
-            count = max(_LEAST_QUERIES, int(points[-1].speed * _POINT_SECONDS / 1.5)) if points else 2000
+            count = max(_LEAST_QUERIES, int(points[-1].speed * _POINT_SECONDS / 1.5)) if points else None
             queries, start = truth.queries[:count], time.perf_counter()
             found = self.search(queries, truth.k, effort)
             speed = len(queries) / (time.perf_counter() - start)

@@ -234,3 +234,9 @@ def test_text_behaves_as_a_list_of_stripped_cells(first, second):
     some = joined.take(slice(None, None, 2))
     assert some.cells().tolist() == expected[::2]
     assert sorted(some.words) == sorted(set(expected[::2]) - {None})
+
+
+def test_full_width_letters_are_the_same_category():
+    model = AutoClassifier().fit({"home": ["rent", "own"] * 20}, [0, 1] * 20)
+    wide = "".join(chr(ord(letter) + 0xFEE0) for letter in "rent")
+    np.testing.assert_equal(*(model.predict_proba({"home": [word]}) for word in (wide, "rent")))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.explanations.wording import amount, counted, percent, series, spelled
+from nearkin.explanations.wording import amount, counted, folded, percent, series, spelled
 
 if TYPE_CHECKING:
     from nearkin.explanations.record import Explanation
@@ -260,7 +260,7 @@ class Story:
 
 
 def _folded(cell: Any) -> str | None:
-    return None if cell is None else " ".join(str(cell).casefold().split())
+    return None if cell is None else folded(str(cell))
 
 
 def _signed(value: float) -> str:

@@ -10,6 +10,11 @@ from typing import Any
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
+def folded(word: str) -> str:
+    """What is left of a word when letter case, width and stray spaces are set aside."""
+    return " ".join(unicodedata.normalize("NFKC", word).split()).casefold()
+
+
 def printable(text: str) -> str:
     """Text that a terminal will show rather than obey."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)

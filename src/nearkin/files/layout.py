@@ -79,7 +79,7 @@ def _missing(missing: list[str], unused: list[str]) -> str:
     for name in missing:
         if near := get_close_matches(plain(name), by_plain, n=1):
             return f"{problem} Is {quoted(by_plain[near[0]])} meant for {quoted(name)}? The names must match."
-    return f"{problem} The file has {listed(unused, 'and')}." if unused else problem
+    return f"{problem} Left unmatched: {listed(unused, 'and')}." if unused else problem
 
 
 def listed(names: Sequence[str], joiner: str, most: int = 6) -> str:

@@ -60,8 +60,7 @@ def named_rows(rows: list[Any], schema: Any, left_out: bool) -> list[dict[str, A
             try:
                 spellings[keys] = match_columns(keys, [*schema.used, *optional], optional, False)
             except BadFile as error:
-                problem = str(error).replace("The file has", "It has")
-                raise ValueError(f"rows[{number}]: {problem} For a blank, give null.") from None
+                raise ValueError(f"rows[{number}]: {error} For a blank, give null.") from None
         return {name: row[keys[at]] for name, at in spellings[keys].items()}
 
     return [named(number, row) for number, row in enumerate(rows)]

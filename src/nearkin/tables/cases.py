@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.tables.columns import BLANK_WORDS, Raw, Text, as_numbers, as_text, folded, number_in, spelled
+from nearkin.explanations.wording import folded
+from nearkin.tables.columns import BLANK_WORDS, Raw, Text, as_numbers, as_text, number_in, spelled
 from nearkin.tables.notices import Notice, counted, listed, suggestion
 from nearkin.tables.schema import Cells, Schema
 from nearkin.tables.table import Table, read_column

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -13,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.explanations.wording import folded
+
 BLANK = -1
 
 # Beside numbers or dates these mean "no value". Beside other words they are words.
@@ -21,11 +22,6 @@ BLANK_WORDS = frozenset({"na", "n/a", "#n/a", "nan", "nat", "null", "none", "nil
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-def folded(word: str) -> str:
-    """What is left of a word when letter case and stray spaces are set aside."""
-    return " ".join(unicodedata.normalize("NFC", word).split()).casefold()
 
 
 @dataclass(frozen=True, eq=False)

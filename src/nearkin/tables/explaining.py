@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.explanations.record import HIDDEN, Explanation, Step, plain
+from nearkin.explanations.wording import folded
 from nearkin.search import Searcher
-from nearkin.tables.columns import folded
 from nearkin.tables.fitted import Fitted
 from nearkin.tables.neighbourhood import Tally
 from nearkin.tables.notices import counted, suggestion

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.tables.columns import Raw, as_text, folded, from_array, from_objects
+from nearkin.explanations.wording import folded
+from nearkin.tables.columns import Raw, as_text, from_array, from_objects
 from nearkin.tables.notices import suggestion
 
 # Up to this many rows, Python values are quicker to get than a frame's columns.
