@@ -38,10 +38,12 @@ def _table(path: str) -> Answer:
     import pandas as pd
 
     model = joblib.load(path)
-    classes = model.classes_.tolist()
+    classes, numbers = model.classes_.tolist(), model[0].transformers_[0][2]
+    words = [name for name in model.feature_names_in_ if name not in numbers]
 
     def predict(body: Any) -> Any:
-        shares = model.predict_proba(pd.DataFrame(body["rows"]).fillna(""))
+        rows = [row | {name: "" for name in words if row[name] is None} for row in body["rows"]]
+        shares = model.predict_proba(pd.DataFrame(rows))
         return [
             {"prediction": classes[best], "probabilities": dict(zip(classes, row, strict=True))}
             for best, row in zip(shares.argmax(axis=1).tolist(), shares.tolist(), strict=True)
