@@ -68,7 +68,7 @@ def counting_number(value: Any, name: str) -> int:
 
 def check_finite(rows: Any, what: str, allow_nan: bool = False, first_row: int = 0) -> None:
     """Raise a ValueError that names the first NaN or infinity."""
-    values = rows if type(rows) is np.ndarray or not is_sparse(rows) else rows.data
+    values = rows.data if is_sparse(rows) else rows
     if values.dtype.kind != "f":
         return
     # For one query, looking through the bytes takes a quarter of the time that `all` does.

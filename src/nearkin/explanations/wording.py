@@ -59,7 +59,7 @@ def spelled(cell: Any) -> str:
     return str(cell)
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str = "row") -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from nearkin.explanations.wording import series
 from nearkin.files.options import LINE, BadFile, quoted
 
 HEADER_WITHIN = 100  # rows from the top
@@ -83,10 +84,7 @@ def _missing(missing: list[str], unused: list[str]) -> str:
 
 
 def listed(names: Sequence[str], joiner: str, most: int = 6) -> str:
-    shown = [quoted(name) for name in names[:most]]
-    if len(names) > most:
-        shown.append(f"{len(names) - most} more")
-    return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} {joiner} {shown[-1]}"
+    return series([quoted(name) for name in names], most, joiner)
 
 
 def grid_of(rows: list[list[str]], lines: Iterable[int], width: int) -> pl.DataFrame:

@@ -21,7 +21,7 @@ from nearkin.kernels.caching import with_cache
 # There is no fast-math: what a kernel says is what it computes, on every machine.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _KERNEL_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cfunc_wrapper": True}
-_OFTEN = 32  # calls, by which those looks have cost about as much as naming the types once
+_OFTEN = 32  # calls, by which Numba's dispatch has cost about as much as binding to one signature
 
 
 def _label(value: Any) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearkin.explanations.wording import folded
+from nearkin.explanations.wording import counted, folded
 from nearkin.tables.columns import BLANK_WORDS, Raw, Text, as_numbers, as_text, number_in, spelled
-from nearkin.tables.notices import Notice, counted, listed, suggestion
+from nearkin.tables.notices import Notice, listed, suggestion
 from nearkin.tables.schema import Cells, Schema
 from nearkin.tables.table import Table, read_column
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.explanations.record import HIDDEN, Explanation, Step, plain
-from nearkin.explanations.wording import folded
+from nearkin.explanations.wording import counted, folded
 from nearkin.search import Searcher
 from nearkin.tables.fitted import Fitted
 from nearkin.tables.neighbourhood import Tally
-from nearkin.tables.notices import counted, suggestion
+from nearkin.tables.notices import suggestion
 from nearkin.tables.schema import Cells, Schema
 from nearkin.tables.uncertainty import UNUSUAL_BEYOND, sharpened
 

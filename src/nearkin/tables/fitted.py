@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.explanations.wording import counted
 from nearkin.search import Scope
 from nearkin.tables.arrangement import Arrangement, content_keys
 from nearkin.tables.cases import Cases
 from nearkin.tables.neighbourhood import Method, Neighbourhood, Outcomes, Tally
-from nearkin.tables.notices import Notice, counted
+from nearkin.tables.notices import Notice
 from nearkin.tables.novelty import Profile
 from nearkin.tables.results import Assessment, Evaluation
 from nearkin.tables.schema import Cells, Schema

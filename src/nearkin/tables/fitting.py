@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.explanations.wording import counted
 from nearkin.metrics import resolve_metric
 from nearkin.search import Nearest
 from nearkin.tables.arrangement import Arrangement, content_keys
@@ -17,7 +18,7 @@ from nearkin.tables.encoding import Encoder
 from nearkin.tables.fitted import Fitted, HeldOut, class_weights
 from nearkin.tables.learning import learn
 from nearkin.tables.neighbourhood import REACH_NEIGHBOURS, Method, Neighbourhood, Outcomes, Tally
-from nearkin.tables.notices import Notice, counted, listed
+from nearkin.tables.notices import Notice, listed
 from nearkin.tables.progress import Progress
 from nearkin.tables.schema import Schema
 from nearkin.tables.spaces import LearnedSpace, Placed, ScaledSpace, Space, positions_of

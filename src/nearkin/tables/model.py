@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nearkin import storage
 from nearkin.explanations.record import Explanation
-from nearkin.search import NO_ROW, Nearest
+from nearkin.explanations.wording import counted
 from nearkin.tables import saving
 from nearkin.tables.attributes import FittedAttributes
 from nearkin.tables.cases import (
@@ -27,7 +27,7 @@ from nearkin.tables.explaining import explanations, hidden_columns
 from nearkin.tables.fitted import Fitted
 from nearkin.tables.fitting import Settings, fit_model
 from nearkin.tables.neighbourhood import Method
-from nearkin.tables.notices import Notice, counted, listed, warn
+from nearkin.tables.notices import Notice, listed, warn
 from nearkin.tables.progress import reporting
 from nearkin.tables.results import Assessment, Evaluation
 from nearkin.tables.schema import Cells, Schema, infer_schema
@@ -199,16 +199,6 @@ class TableModel(FittedAttributes):
         fitted = self._fitted
         ids = fitted.cases.ids.copy() if rows is None else np.atleast_1d(fitted.cases.ids[rows])
         return fitted.assessment(fitted.tally(fitted.own_queries(rows), self.n_jobs), ids)
-
-    def stored_neighbours(self, k: int | None = None, rows: Any = None) -> Nearest:
-        """The distances and positions of the `k` nearest other stored rows of some stored rows.
-
-        Both have shape (rows, k). Where `same` or `time` leaves fewer, the rest are -1 at infinite distance.
-        """
-        fitted = self._fitted
-        k = max(1, min(k or fitted.n_neighbors, len(fitted.cases) - 1))
-        distances, places = fitted.neighbourhood.nearest(*fitted.own_queries(rows), k, self.n_jobs)
-        return Nearest(distances, np.where(places == NO_ROW, NO_ROW, fitted.arrangement.rows[places]))
 
     def add(self, X: Any, y: Any = None) -> Self:
         """Store more rows, which vote at once. A row whose id is stored replaces the old one.

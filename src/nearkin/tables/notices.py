@@ -52,10 +52,6 @@ def warn(notices: Iterable[Notice]) -> None:
         warnings.warn(warning, stacklevel=level)
 
 
-def counted(count: int, noun: str = "row") -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
-
-
 def listed(values: Sequence[Any], most: int = 3) -> str:
     shown = ", ".join(repr(value) for value in values[:most])
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"

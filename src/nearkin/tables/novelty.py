@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.explanations.record import plain
+from nearkin.explanations.wording import counted
 from nearkin.tables.columns import BLANK, as_dates
-from nearkin.tables.notices import Notice, counted, listed
+from nearkin.tables.notices import Notice, listed
 from nearkin.tables.schema import Cells, Schema
 
 _SAMPLE = 5000

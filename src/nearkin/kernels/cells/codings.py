@@ -187,6 +187,23 @@ def _level_guest(point: Any, centre: Any, notes: Any, codes: Any) -> Any:
     return 0, size, clamped_off - rounded_off, 0.0, 2.0, 2 * rounded_off
 
 
+@cache
+def _lossless(write: Any) -> tuple[Any, Any]:
+    """The `code_row` and `code_guest` of a coding whose numbers are the totals themselves."""
+
+    @step
+    def code_row(point: Any, _centre: Any, _notes: Any, codes: Any) -> Any:
+        write(point, codes)
+        return _ZERO, _ONE
+
+    @step
+    def code_guest(point: Any, _centre: Any, _notes: Any, codes: Any) -> Any:
+        write(point, codes)
+        return 0, 1.0, 0.0, 0.0, 0.0, 0.0
+
+    return code_row, code_guest
+
+
 @step
 def _pack_bits(point: Any, codes: Any) -> None:
     for word in range(len(codes)):
@@ -194,18 +211,6 @@ def _pack_bits(point: Any, codes: Any) -> None:
         for column in range(64 * word, min(64 * word + 64, len(point)), LANES):
             bits |= (load(point, column, LANES) != 0) << np.uint64(column & 63)
         codes[word] = bits
-
-
-@step
-def _bit_row(point: Any, _centre: Any, _notes: Any, codes: Any) -> Any:
-    _pack_bits(point, codes)
-    return _ZERO, _ONE
-
-
-@step
-def _bit_guest(point: Any, _centre: Any, _notes: Any, codes: Any) -> Any:
-    _pack_bits(point, codes)
-    return 0, 1.0, 0.0, 0.0, 0.0, 0.0
 
 
 @step
@@ -239,18 +244,6 @@ def _copy(point: Any, codes: Any) -> None:
         store(codes, column, load(point, column, LANES))
 
 
-@step
-def _float_row(point: Any, _centre: Any, _notes: Any, codes: Any) -> Any:
-    _copy(point, codes)
-    return _ZERO, _ONE
-
-
-@step
-def _float_guest(point: Any, _centre: Any, _notes: Any, codes: Any) -> Any:
-    _copy(point, codes)
-    return 0, 1.0, 0.0, 0.0, 0.0, 0.0
-
-
 @cache
 def floats(norm: Norm) -> Coding:
     """No coding at all: the norm of direct float32 differences."""
@@ -264,10 +257,10 @@ def floats(norm: Norm) -> Coding:
             totals = add(totals, stored - spread(points, column, len(points) // GUESTS, PANEL), p)
         return totals
 
-    return Coding(norm, np.float32, 1, _float_row, _float_guest, numbers)
+    return Coding(norm, np.float32, 1, *_lossless(_copy), numbers)
 
 
 DOT_PRODUCTS = Coding(SQUARES, np.int32, 4, _dot_row, _dot_guest, _dot_numbers)
 ESTIMATED_DOT_PRODUCTS = DOT_PRODUCTS._replace(code_guest=_plain_dot_guest)
 BYTE_LEVELS = Coding(SIZES, np.uint64, 8, _level_row, _level_guest, _in_two_halves(absolute_differences))
-BITS = Coding(SQUARES, np.uint64, 64, _bit_row, _bit_guest, _in_two_halves(_differing_bits))
+BITS = Coding(SQUARES, np.uint64, 64, *_lossless(_pack_bits), _in_two_halves(_differing_bits))

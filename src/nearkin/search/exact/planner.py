@@ -160,14 +160,15 @@ class Segment:
             self._is_settled = True
 
     def _structure_for(self, queries: Any, k: int) -> Any:
-        with self._lock.here:
-            if not self._is_settled:
-                self._reconsider(queries, k)
-            return self._structure
+        if not self._is_settled:
+            with self._lock.here:
+                if not self._is_settled:
+                    self._reconsider(queries, k)
+                return self._structure
+        return self._structure
 
     def nearest(self, queries: Any, k: int, scope: Scope, n_jobs: int | None) -> Nearest:
-        structure: Any = self._structure if self._is_settled else self._structure_for(queries, k)
-        return structure.nearest(queries, k, scope, n_jobs)
+        return self._structure_for(queries, k).nearest(queries, k, scope, n_jobs)
 
     def within(self, queries: Any, radii: Any, scope: Scope, n_jobs: int | None, order: Order) -> Within:
         structure = self._structure_for(queries, min(_RADIUS_AS_K, self.rows.shape[0]))

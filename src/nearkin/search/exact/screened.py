@@ -104,9 +104,9 @@ class Screened(ABC):
             if k <= _MOST_KEPT_K:
                 kept[k, query.dtype] = ready
         queries, search, distances, rows = ready
-        queries[...] = query if type(query) is np.ndarray else _dense(query)
+        queries[...] = _dense(query)
         search()
-        return tuple.__new__(Nearest, (distances.copy(), rows.copy()))  # a third of the time of Nearest()
+        return Nearest(distances.copy(), rows.copy())
 
     def _stored_for(self, queries: Any) -> Stored:
         return self._stored[queries.dtype.itemsize <= 2 or queries.dtype == np.float32]
@@ -209,9 +209,8 @@ class Screened(ABC):
         if count * self._height <= _LEAST_LOG or count < 8 * _TRIAL_QUERIES:
             return _LEAST_LOG // count
         some, no_log = np.arange(0, count, count // _TRIAL_QUERIES), (np.empty(0), np.empty(0, np.int64))
-        return int(self.run(queries[some], 0, scope.of_queries(some), radii[some], no_log)[MATCHES]) // len(
-            some
-        )
+        tally = self.run(queries[some], 0, scope.of_queries(some), radii[some], no_log)
+        return int(tally[MATCHES]) // len(some)
 
 
 def unscreened_seconds(count: int, width: int) -> float:
